@@ -1,0 +1,99 @@
+"""A 1.x or 2.x program (ProgramDesc) as plain objects: named, mutable variables and ops with named slots.
+
+`wire` fields belong to the file layer, which keeps there whatever a byte-exact rewrite needs.
+"""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+from typing import Any
+
+
+class AttrType(enum.IntEnum):
+    INT = 0
+    FLOAT = 1
+    STRING = 2
+    INTS = 3
+    FLOATS = 4
+    STRINGS = 5
+    BOOLEAN = 6
+    BOOLEANS = 7
+    BLOCK = 8
+    LONG = 9
+    BLOCKS = 10
+    LONGS = 11
+    FLOAT64S = 12
+    VAR = 13
+    VARS = 14
+    FLOAT64 = 15
+    SCALAR = 16
+    SCALARS = 17
+
+
+class VarKind(enum.IntEnum):
+    DENSE = 7
+    SELECTED_ROWS = 8
+    FEED = 9
+    FETCH = 10
+    STEP_SCOPES = 11
+    RANK_TABLE = 12
+    TENSOR_ARRAY = 13
+    PLACE_LIST = 14
+    READER = 15
+    RAW = 17
+
+
+@dataclass(slots=True)
+class Attr:
+    """A plain Python value: a block index for BLOCK, a name for VAR, a number for SCALAR, a list for plurals."""
+
+    type: AttrType
+    value: Any
+    wire: Any = field(default=None, compare=False, repr=False)
+
+
+@dataclass(slots=True, eq=False)
+class VarDesc:
+    name: str
+    kind: int = VarKind.DENSE
+    dtype: str | None = None
+    shape: tuple[int, ...] | None = None  # -1 is unknown; only a hint, except for feeds and parameters
+    lod_level: int = 0
+    persistable: bool = False
+    is_parameter: bool = False
+    stop_gradient: bool = False
+    need_check_feed: bool = False
+    wire: Any = field(default=None, repr=False)
+
+
+@dataclass(slots=True, eq=False)
+class OpDesc:
+    type: str
+    inputs: dict[str, list[str]] = field(default_factory=dict)
+    outputs: dict[str, list[str]] = field(default_factory=dict)
+    attrs: dict[str, Attr] = field(default_factory=dict)
+    wire: Any = field(default=None, repr=False)
+
+
+@dataclass(slots=True, eq=False)
+class BlockDesc:
+    index: int = 0
+    parent: int = -1
+    vars: dict[str, VarDesc] = field(default_factory=dict)
+    ops: list[OpDesc] = field(default_factory=list)
+    wire: Any = field(default=None, repr=False)
+
+
+@dataclass(slots=True, eq=False)
+class ProgramDesc:
+    blocks: list[BlockDesc] = field(default_factory=list)
+    version: int | None = None  # major * 10**6 + minor * 10**3 + patch
+    op_versions: dict[str, int] | None = None
+    wire: Any = field(default=None, repr=False)
+
+    def find_var(self, name: str, block: BlockDesc) -> VarDesc | None:
+        """Resolve a name from `block` outwards."""
+        while name not in block.vars and block.parent >= 0:
+            block = self.blocks[block.parent]
+        return block.vars.get(name)
