@@ -17,18 +17,27 @@ _HOMES = {
     "LoDTensor": "lod",
     "ModelioError": "errors",
     "ModelioWarning": "errors",
+    "Predictor": "infer.predictor",
     "Program": "program",
+    "export_onnx": "converters.onnx.export",
+    "load": "formats",
 }
 
 __all__ = [
     "LoDTensor",
     "ModelioError",
     "ModelioWarning",
+    "Predictor",
     "Program",
+    "export_onnx",
+    "load",
 ]
 
 if TYPE_CHECKING:
+    from modelio.converters.onnx.export import export_onnx
     from modelio.errors import ModelioError, ModelioWarning
+    from modelio.formats import load
+    from modelio.infer.predictor import Predictor
     from modelio.lod import LoDTensor
     from modelio.program import Program
 

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -75,6 +75,15 @@ class OpDesc:
     attrs: dict[str, Attr] = field(default_factory=dict)
     wire: Any = field(default=None, repr=False)
 
+    def copy(self) -> OpDesc:
+        attrs = {
+            name: Attr(attr.type, list(attr.value) if isinstance(attr.value, list) else attr.value, attr.wire)
+            for name, attr in self.attrs.items()
+        }
+        inputs = {slot: list(names) for slot, names in self.inputs.items()}
+        outputs = {slot: list(names) for slot, names in self.outputs.items()}
+        return OpDesc(self.type, inputs, outputs, attrs, self.wire)
+
 
 @dataclass(slots=True, eq=False)
 class BlockDesc:
@@ -97,3 +106,29 @@ class ProgramDesc:
         while name not in block.vars and block.parent >= 0:
             block = self.blocks[block.parent]
         return block.vars.get(name)
+
+    def feed_names(self) -> list[str]:
+        return [op.outputs["Out"][0] for op in self._by_column("feed")]
+
+    def fetch_names(self) -> list[str]:
+        return [op.inputs["X"][0] for op in self._by_column("fetch", "fetch_v2")]
+
+    def _by_column(self, *types: str) -> list[OpDesc]:
+        ops = [op for op in self.blocks[0].ops if op.type in types]
+        return sorted(ops, key=lambda op: op.attrs["col"].value if "col" in op.attrs else 0)
+
+    def stored_vars(self) -> list[VarDesc]:
+        """The persistable tensors of every block."""
+        kinds = (VarKind.DENSE, VarKind.SELECTED_ROWS)
+        return [var for block in self.blocks for var in block.vars.values() if var.persistable and var.kind in kinds]
+
+    def copy(self) -> ProgramDesc:
+        blocks = [
+            replace(
+                block,
+                vars={name: replace(var) for name, var in block.vars.items()},
+                ops=[op.copy() for op in block.ops],
+            )
+            for block in self.blocks
+        ]
+        return replace(self, blocks=blocks, op_versions=None if self.op_versions is None else dict(self.op_versions))

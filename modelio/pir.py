@@ -5,8 +5,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -31,6 +32,7 @@ class PirAttr:
     """A plain Python value and its tag, without the dialect prefix: "i32", "f64", "str", "dtype", "intarray"...
 
     An array is "array:i64" and so on, with a list as value; an empty one read from a file is just "array".
+    One of mixed or nested items is "array:any", a list of PirAttr.
     A dtype is its NumPy name, or None where it is undefined.
     """
 
@@ -72,7 +74,115 @@ class PirProgram:
     version: int = 1
     wire: Any = field(default=None, repr=False)
 
+    def copy(self) -> PirProgram:
+        return replace(self, block=_copy_block(self.block, {}))
+
+
+def _copy_block(block: PirBlock, copies: dict[PirValue, PirValue]) -> PirBlock:
+    def copy_value(value: PirValue) -> PirValue:
+        if value not in copies:
+            copies[value] = PirValue(value.id, _copy_type(value.type))
+        return copies[value]
+
+    ops = [
+        PirOp(
+            op.name,
+            [value and copy_value(value) for value in op.operands],
+            [copy_value(value) for value in op.results],
+            {name: _copy_attr(attr) for name, attr in op.attrs.items()},
+            {name: _copy_attr(attr) for name, attr in op.result_attrs.items()},
+            [_copy_block(inner, copies) for inner in op.blocks],
+            op.wire,
+        )
+        for op in block.ops
+    ]
+    return PirBlock([copy_value(value) for value in block.args], ops, block.wire)
+
+
+def _copy_type(type: PirType) -> PirType:
+    return PirType(type.kind, type.dtype, type.shape, type.lod, tuple(map(_copy_type, type.items)), type.wire)
+
+
+def _copy_attr(attr: PirAttr) -> PirAttr:
+    value = copy.deepcopy(attr.value) if attr.tag == "array:any" else copy.copy(attr.value)
+    return PirAttr(attr.tag, value, attr.wire)
+
+
+def is_persistable(op: PirOp) -> bool:
+    """Whether the first result is kept with the weights. A parameter is, unless the file says otherwise."""
+    flags = op.result_attrs.get("persistable") or op.attrs.get("persistable")
+    if flags is None or not isinstance(flags.value, list) or not flags.value:
+        return op.name == "builtin.parameter"
+    return bool(flags.value[0])
+
+
+def stored_ops(program: PirProgram) -> list[tuple[str, PirOp]]:
+    """The ops whose result is read from the weights, each with its name there."""
+    keys = {"builtin.parameter": "parameter_name", "pd_op.data": "name"}
+    return [
+        (op.attrs[keys[op.name]].value, op) for op in program.block.walk() if op.name in keys and is_persistable(op)
+    ]
+
+
+def input_ops(program: PirProgram) -> list[PirOp]:
+    """The `data` and `feed` ops, in feed order."""
+    ops = program.block.ops
+    return _by_column(
+        [op for op in ops if op.name == "pd_op.feed" or op.name == "pd_op.data" and not is_persistable(op)]
+    )
+
+
+def fetch_ops(program: PirProgram) -> list[PirOp]:
+    """The `fetch` ops, in output order."""
+    return _by_column([op for op in program.block.ops if op.name == "pd_op.fetch"])
+
+
+def _by_column(ops: list[PirOp]) -> list[PirOp]:
+    return sorted(ops, key=lambda op: op.attrs["col"].value) if all("col" in op.attrs for op in ops) else ops
+
 
 def value_name(op: PirOp, result: PirValue) -> str:
     """The readable name of a result that the file does not name."""
     return f"{op.name.partition('.')[2].rstrip('_')}_{result.id}"
+
+
+def value_names(program: PirProgram) -> dict[PirValue, str]:
+    """Give every result and block argument a name of its own.
+
+    A value takes the first that it has of: an input's or parameter's name, a `shadow_output` name, a fetch name,
+    `value_name`. When a fetched value is already named, the fetch name goes to the fetch op's own result.
+    """
+    names: dict[PirValue, str] = {}
+    taken: set[str] = set()
+
+    def claim(value: PirValue | None, name: str) -> None:
+        if value is not None and value not in names and name not in taken:
+            names[value] = name
+            taken.add(name)
+
+    ops = list(program.block.walk())
+    for op in ops:
+        if op.name in ("pd_op.data", "pd_op.feed"):
+            claim(op.results[0], op.attrs["name"].value)
+        elif op.name == "builtin.parameter":
+            claim(op.results[0], op.attrs["parameter_name"].value)
+    fetches = fetch_ops(program)
+    fetched = {op.attrs["name"].value: op.operands[0] for op in fetches}
+    for op in ops:
+        if op.name == "builtin.shadow_output":
+            name = op.attrs["output_name"].value
+            if fetched.get(name, op.operands[0]) is op.operands[0]:  # an output keeps its name
+                claim(op.operands[0], name)
+    for op in fetches:
+        for value in (op.operands[0], *op.results):
+            claim(value, op.attrs["name"].value)
+    for op in ops:
+        defaults = [(result, value_name(op, result)) for result in op.results]
+        stem = op.name.partition(".")[2]
+        defaults += [(arg, f"{stem}_arg_{abs(arg.id)}") for block in op.blocks for arg in block.args]
+        for value, name in defaults:
+            claim(value, name)
+            while value not in names:
+                name = f"{name}_{len(names)}"
+                claim(value, name)
+    return names

@@ -1,0 +1,6 @@
+"""The file layer: the only code that sees bytes."""
+
+from modelio.formats.reading import Model, as_program, load
+from modelio.formats.writing import write_program
+
+__all__ = ["Model", "as_program", "load", "write_program"]
