@@ -1,0 +1,1 @@
+"""Program in, program or ONNX out."""

@@ -1,0 +1,55 @@
+"""A Program of any generation as a canonical program."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from modelio.canonical import Block, Canonical, Value
+from modelio.converters.normalize import from_desc, from_pir
+from modelio.desc import ProgramDesc
+from modelio.errors import ModelioError, suggest
+
+if TYPE_CHECKING:
+    from modelio.program import Program
+
+
+def normalize(program: Program, fetch: Sequence[str] | None = None) -> Canonical:
+    """Return the canonical program that computes the model's outputs, or the variables named in `fetch`.
+
+    An op that cannot be expressed stays in it with type "unsupported" and a "reason", so that it is reported
+    with the others, and only if a result depends on it.
+    """
+    canonical = translate(program)
+    if fetch is not None:
+        known = canonical.variables | dict(zip(canonical.output_names, canonical.block.results))
+        canonical.block.results = [_variable(name, known) for name in fetch]
+        canonical.output_names = list(fetch)
+    prune(canonical.block)
+    return canonical
+
+
+def translate(program: Program) -> Canonical:
+    """Return the canonical program with every op, needed or not."""
+    if isinstance(program.ir, ProgramDesc):
+        return from_desc.translate(program.ir, program.params, program.generation)
+    return from_pir.translate(program.ir, program.params)
+
+
+def _variable(name: str, known: dict[str, Value]) -> Value:
+    if name not in known:
+        hint = suggest(name, known) or " `modelio load MODEL --vars` lists the names."
+        raise ModelioError(f"The model computes no variable {name!r} outside its branches and loops.{hint}")
+    return known[name]
+
+
+def prune(block: Block) -> None:
+    """Drop the ops that no result of the block depends on."""
+    needed, kept = set(block.results), []
+    for op in reversed(block.ops):
+        if op.type == "assert" or not needed.isdisjoint(op.results()):
+            for inner in op.blocks:
+                prune(inner)
+            needed.update(op.reads())
+            kept.append(op)
+    block.ops = kept[::-1]

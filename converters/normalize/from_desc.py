@@ -1,0 +1,113 @@
+"""A ProgramDesc as a canonical program: each write of a variable makes a new value."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping
+
+import numpy as np
+
+from modelio.canonical import Block, Canonical, Op, Origin, Value
+from modelio.converters.upgrade import Row, entries
+from modelio.converters.upgrade.legacy_op import LegacyOp
+from modelio.desc import BlockDesc, OpDesc, ProgramDesc, VarDesc, VarKind
+from modelio.errors import UnsupportedError
+
+_DEFAULT_ROW = Row()
+
+
+class Scope:
+    """One block while it is translated: the ops so far, and the current value of each variable."""
+
+    def __init__(self, program: ProgramDesc, desc: BlockDesc, generation: int, parent: Scope | None = None) -> None:
+        self.program, self.desc, self.generation = program, desc, generation
+        self.block = Block()
+        self.values: ChainMap[str, Value] = parent.values.new_child() if parent else ChainMap()
+        self.params: dict[str, Value] = parent.params if parent else {}
+
+    def child(self, block_index: int) -> Scope:
+        """The scope of a nested block. Its writes stay in it, at `values.maps[0]`."""
+        return Scope(self.program, self.program.blocks[block_index], self.generation, self)
+
+    def declared(self, name: str) -> VarDesc:
+        return self.program.find_var(name, self.desc) or VarDesc(name)
+
+    def fresh(self, name: str) -> Value:
+        """A new value with what the file records of a variable."""
+        var = self.declared(name)
+        return Value(
+            name, var.dtype, var.shape, "array" if var.kind == VarKind.TENSOR_ARRAY else "tensor", var.lod_level
+        )
+
+    def read(self, name: str) -> Value:
+        """The current value. A variable that nothing has written is a parameter, or else undefined."""
+        if name in self.values:
+            return self.values[name]
+        value = self.fresh(name)
+        if self.declared(name).persistable and value.kind == "tensor":
+            value.param = name
+            return self.params.setdefault(name, value)
+        value.kind = "undefined"
+        return value
+
+    def write(self, name: str, value: Value) -> None:
+        if not value.name and value.const is None:
+            hints = self.fresh(name)
+            value.name, value.dtype, value.shape, value.lod_level = name, hints.dtype, hints.shape, hints.lod_level
+            value.kind = hints.kind
+        self.values[name] = value
+
+    def translate_ops(self) -> None:
+        for index, desc in enumerate(self.desc.ops):
+            if desc.type not in ("feed", "fetch"):
+                self.translate_op(desc, index)
+
+    def translate_op(self, desc: OpDesc, index: int) -> None:
+        main_slot = next((s for s in ("Out", "Y", "Output") if desc.outputs.get(s)), None)
+        variables = desc.outputs[main_slot] if main_slot else [n for names in desc.outputs.values() for n in names]
+        op = LegacyOp(desc, self, Origin(desc.type, variables[0] if variables else "", "", self.desc.index, index))
+        entry = entries().get((desc.type, self.generation), _DEFAULT_ROW)
+        try:
+            if isinstance(entry, Row):
+                op.ignore(*entry.ignore)
+                op.become(entry.to, entry.names, **entry.fixed)
+            else:
+                entry(op)
+            op.refuse_unread()
+        except UnsupportedError as error:
+            self._leave_unsupported(op, str(error))
+        except (TypeError, ValueError, IndexError, KeyError, AttributeError, OverflowError) as error:
+            self._leave_unsupported(op, f"its inputs or attributes are malformed ({error!r})")
+        for slot, values in op.results.items():
+            for name, value in zip(desc.outputs.get(slot, ()), values):
+                self.write(name, self._never_0d(op, name, value) if self.generation == 1 else value)
+
+    def _never_0d(self, op: LegacyOp, name: str, value: Value) -> Value:
+        """1.x has no 0-D tensors: where later versions give one, it gives shape [1]."""
+        var = self.declared(name)
+        if var.kind == VarKind.DENSE and var.shape in ((1,), ()) and not var.persistable and not value.name:
+            value.dtype = var.dtype if value.const is None else value.dtype
+            return op.emit("legacy.at_least_1d", x=value)
+        return value
+
+    def _leave_unsupported(self, op: LegacyOp, reason: str) -> None:
+        op.results = {slot: [Value() for _ in names] for slot, names in op.desc.outputs.items()}
+        operands = [self.read(name) for names in op.desc.inputs.values() for name in names]
+        self.block.ops.append(Op("unsupported", {"x": operands}, dict(op.results), {"reason": reason}, op.origin))
+
+
+def _by_column(block: BlockDesc, op_type: str) -> list[str]:
+    ops = [op for op in block.ops if op.type == op_type]
+    ops.sort(key=lambda op: op.attrs["col"].value if "col" in op.attrs else 0)
+    return [op.outputs["Out"][0] if op_type == "feed" else op.inputs["X"][0] for op in ops]
+
+
+def translate(program: ProgramDesc, params: Mapping[str, np.ndarray], generation: int) -> Canonical:
+    scope = Scope(program, program.blocks[0], generation)
+    for name in dict.fromkeys(_by_column(scope.desc, "feed")):
+        scope.values[name] = scope.fresh(name)
+        scope.block.args.append(scope.values[name])
+    scope.translate_ops()
+    outputs = _by_column(scope.desc, "fetch")
+    scope.block.results = [scope.read(name) for name in outputs]
+    return Canonical(scope.block, outputs, params, generation, {**scope.params, **scope.values})

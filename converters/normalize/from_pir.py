@@ -1,0 +1,228 @@
+"""A PIR program as a canonical program: lists unpacked, small constants folded, mutation removed."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from modelio import dtypes
+from modelio.canonical import Block, Canonical, Op, Origin, Slot, Value, constant
+from modelio.converters.attributes import INERT
+from modelio.errors import UnsupportedError
+from modelio.pir import PirBlock, PirOp, PirProgram, PirType, PirValue, value_names
+from modelio.signatures import NO_DEFAULT, Signature, pir_signature
+
+# A list is held as its members, since it refers to them and so sees later writes.
+_Bindings = ChainMap[PirValue, "Value | list[PirValue]"]
+
+
+def translate(program: PirProgram, params: Mapping[str, np.ndarray]) -> Canonical:
+    return _Translator(program, params).run()
+
+
+def _short_name(op: PirOp) -> str:
+    return op.name.partition(".")[2]
+
+
+def _overwrites(op: PirOp) -> list[tuple[PirValue, PirValue]]:
+    """Pairs of a result and the operand that it is written into."""
+    signature = pir_signature(_short_name(op)) if op.name.endswith("_") else None
+    if signature is None:
+        return []
+    operands, results = dict(zip(signature.inputs, op.operands)), dict(zip(signature.outputs, op.results))
+    pairs = [(results.get(result), operands.get(operand)) for result, operand in signature.inplace.items()]
+    return [(result, operand) for result, operand in pairs if result and operand and operand.type.kind != "vector"]
+
+
+def _hinted(name: str, recorded: PirType) -> Value:
+    kind = "array" if recorded.kind == "array" else "tensor"
+    return Value(name, recorded.dtype, recorded.shape, kind, len(recorded.lod))
+
+
+class _Translator:
+    def __init__(self, program: PirProgram, params: Mapping[str, np.ndarray]) -> None:
+        self.program, self.params = program, params
+        self.names = value_names(program)
+        self.index = {op: index for index, op in enumerate(program.block.walk())}
+        self.storage: dict[PirValue, PirValue] = {}  # an in-place result -> the value whose memory it is
+        for op in self.index:
+            for result, operand in _overwrites(op):
+                self.storage[result] = self.storage.get(operand, operand)
+        self.bindings: _Bindings = ChainMap()
+        self.block = Block()
+        self.inputs: list[tuple[int, Value]] = []
+        self.outputs: list[tuple[int, str, Value]] = []
+        self.variables: dict[str, Value] = {}
+
+    def run(self) -> Canonical:
+        self.translate_ops(self.program.block)
+        self.block.args = [value for _, value in sorted(self.inputs, key=lambda entry: entry[0])]
+        self.outputs.sort(key=lambda entry: entry[0])
+        self.block.results = [value for _, _, value in self.outputs]
+        return Canonical(self.block, [name for _, name, _ in self.outputs], self.params, 3, self.variables)
+
+    def read(self, value: PirValue | None) -> Slot:
+        if value is None or value.type.kind == "null":
+            return None
+        bound = self.bindings.get(self.storage.get(value, value))
+        if isinstance(bound, list):
+            return [self.tensor(member) for member in bound]
+        return bound or Value(self.names.get(value, ""), kind="undefined")
+
+    def tensor(self, value: PirValue | None) -> Value:
+        found = self.read(value)
+        if isinstance(found, list):
+            raise UnsupportedError("it takes a list of tensors where one tensor is expected")
+        return found or Value(kind="undefined")
+
+    def bind(self, target: PirValue, value: Value) -> Value:
+        self.bindings[self.storage.get(target, target)] = value
+        if len(self.bindings.maps) == 1 and target in self.names:
+            self.variables[self.names[target]] = value
+        return value
+
+    def define(self, target: PirValue) -> Value:
+        return self.bind(target, _hinted(self.names.get(target, ""), target.type))
+
+    def define_slot(self, target: PirValue) -> Slot:
+        if target.type.kind == "null":
+            return None
+        if target.type.kind != "vector":
+            return self.define(target)
+        members = self.bindings[target] = [PirValue(0, item) for item in target.type.items]
+        return [self.define(member) for member in members]
+
+    def origin(self, op: PirOp) -> Origin:
+        layer = op.attrs["struct_name"].value if "struct_name" in op.attrs else ""
+        variable = self.names.get(op.results[0], "") if op.results else ""
+        return Origin(_short_name(op), variable, layer, 0, self.index[op])
+
+    def translate_ops(self, source: PirBlock) -> None:
+        for op in source.ops:
+            try:
+                self.translate_op(op)
+            except UnsupportedError as error:
+                self.leave_unsupported(op, str(error))
+            except (TypeError, ValueError, IndexError, KeyError, OverflowError) as error:
+                self.leave_unsupported(op, f"its operands or attributes are malformed ({error!r})")
+
+    def leave_unsupported(self, op: PirOp, reason: str) -> None:
+        inputs = {f"x{n}": self.read(operand) for n, operand in enumerate(op.operands)}
+        outputs = {f"out{n}": self.define_slot(result) for n, result in enumerate(op.results)}
+        self.block.ops.append(Op("unsupported", inputs, outputs, {"reason": reason}, self.origin(op)))
+
+    def translate_op(self, op: PirOp) -> None:
+        attrs = {name: attr.value for name, attr in op.attrs.items()}
+        match op.name:
+            case "builtin.parameter":
+                self.define(op.results[0]).param = attrs["parameter_name"]
+            case "pd_op.data" | "pd_op.feed":
+                self.translate_input(op, attrs)
+            case "pd_op.fetch":
+                value = self.bind(op.results[0], self.tensor(op.operands[0]))
+                self.outputs.append((attrs["col"], attrs["name"], value))
+            case "builtin.combine":
+                self.bindings[op.results[0]] = [operand for operand in op.operands if operand]
+            case "builtin.split" | "builtin.slice":
+                members = self.read(op.operands[0])
+                if not isinstance(members, list):
+                    raise UnsupportedError("its operand is not a list of tensors")
+                for result, member in zip(op.results, members[attrs.get("index", 0) :]):
+                    self.bind(result, member).name = member.name or self.names.get(result, "")
+            case "builtin.shadow_output":
+                self.variables[attrs["output_name"]] = self.tensor(op.operands[0])
+            case "cf.yield":
+                self.block.results = [self.tensor(operand) for operand in op.operands]
+            case "pd_op.if":
+                self.translate_if(op)
+            case "pd_op.while":
+                self.translate_while(op)
+            case "pd_op.full_int_array":
+                self.bind(op.results[0], constant(attrs["value"], attrs["dtype"] or "int64", self.origin(op).variable))
+            case "pd_op.full" if (folded := _small_constant(attrs)) is not None:
+                self.bind(op.results[0], constant(folded, name=self.origin(op).variable))
+            case _:
+                self.translate_plain(op, attrs)
+
+    def translate_input(self, op: PirOp, attrs: dict[str, Any]) -> None:
+        value = self.define(op.results[0])
+        value.name = attrs["name"]
+        if value.name in self.params:
+            value.param = value.name
+        else:
+            self.inputs.append((attrs.get("col", len(self.inputs)), value))
+
+    def translate_plain(self, op: PirOp, attrs: dict[str, Any]) -> None:
+        name = _short_name(op)
+        signature = pir_signature(name) if op.name.startswith("pd_op.") else None
+        if signature is None:
+            if op.blocks:
+                raise UnsupportedError("this kind of control flow is not implemented")
+            name = name if op.name.startswith("pd_op.") else f"custom.{name}"
+            operand_names = [f"x{n}" for n in range(len(op.operands))]
+            result_names = [f"out{n}" for n in range(len(op.results))]
+        else:
+            operand_names, result_names = list(signature.inputs), list(signature.outputs)
+            attrs = _with_defaults(attrs, signature)
+            if len(op.operands) != len(operand_names) or len(op.results) > len(result_names):
+                raise UnsupportedError(
+                    f"it has {len(op.operands)} operands and {len(op.results)} results, where Paddle 3.3 has "
+                    f"{len(operand_names)} and {len(result_names)}"
+                )
+        inputs = {key: self.read(operand) for key, operand in zip(operand_names, op.operands)}
+        outputs = {key: self.define_slot(result) for key, result in zip(result_names, op.results)}
+        kept = {
+            key: value for key, value in attrs.items() if key not in INERT or (signature and key in signature.attrs)
+        }
+        self.block.ops.append(Op(name.rstrip("_"), inputs, outputs, kept, self.origin(op)))
+
+    def overwritten(self, op: PirOp) -> list[PirValue]:
+        """The outer values that the op's blocks write into."""
+        inner = (inner for block in op.blocks for inner in block.walk())
+        targets = (self.storage[result] for each in inner for result, _ in _overwrites(each))
+        return [target for target in dict.fromkeys(targets) if target in self.bindings]
+
+    def nested(self, source: PirBlock, args: list[PirValue], also_yield: list[PirValue]) -> Block:
+        outer = self.block, self.bindings
+        self.block, self.bindings = Block(), self.bindings.new_child()
+        try:
+            self.block.args = [self.define(arg) for arg in args]
+            self.translate_ops(source)
+            self.block.results += [self.tensor(value) for value in also_yield]
+            return self.block
+        finally:
+            self.block, self.bindings = outer
+
+    def translate_if(self, op: PirOp) -> None:
+        written = self.overwritten(op)
+        inputs: dict[str, Slot] = {"cond": self.tensor(op.operands[0])}
+        blocks = [self.nested(block, [], written) for block in op.blocks]
+        outputs = [self.define(value) for value in (*op.results, *written)]
+        self.block.ops.append(Op("if", inputs, {"out": outputs}, {}, self.origin(op), blocks))
+
+    def translate_while(self, op: PirOp) -> None:
+        written = self.overwritten(op)
+        carried = [self.tensor(value) for value in (*op.operands[1:], *written)]
+        inputs: dict[str, Slot] = {"cond": self.tensor(op.operands[0]), "carried": carried}
+        body = self.nested(op.blocks[0], [*op.blocks[0].args, *written], written)
+        outputs = [self.define(value) for value in (*op.results, *written)]
+        self.block.ops.append(Op("while", inputs, {"out": outputs}, {}, self.origin(op), [body]))
+
+
+def _with_defaults(attrs: dict[str, Any], signature: Signature) -> dict[str, Any]:
+    """Files of older versions lack the attributes that were added since."""
+    return {name: a.default for name, a in signature.attrs.items() if a.default is not NO_DEFAULT} | attrs
+
+
+def _small_constant(attrs: dict[str, Any]) -> np.ndarray | None:
+    """The result of a `full` op with one element, if its dtype holds the value without wrapping."""
+    dtype, value = attrs["dtype"], attrs["value"]
+    if list(attrs["shape"]) not in ([], [1]) or dtype not in ("bool", "int32", "int64", "float32", "float64"):
+        return None
+    if dtypes.is_integer(dtype) and not abs(value) <= np.iinfo(dtype).max:
+        return None
+    with np.errstate(over="ignore"):
+        return np.full(attrs["shape"], value).astype(dtype)

@@ -1,0 +1,1 @@
+"""The canonical program as an ONNX graph."""
