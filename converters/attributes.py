@@ -9,52 +9,13 @@ from modelio.signatures import NO_DEFAULT
 
 # Bookkeeping, and choices of back end or memory, that leave every result as it is.
 INERT = frozenset(
-    [
-        "op_role",
-        "op_role_var",
-        "op_namescope",
-        "op_callstack",
-        "op_device",
-        "with_quant_attr",
-        "struct_name",
-        "stop_gradient",
-        "persistable",
-        "trainable",
-        "origin_id",
-        "chunk_id",
-        "place",
-        "place_type",
-        "force_cpu",
-        "use_cudnn",
-        "use_mkldnn",
-        "use_onednn",
-        "use_quantizer",
-        "use_gpudnn",
-        "mkldnn_data_type",
-        "onednn_data_type",
-        "use_addto",
-        "exhaustive_search",
-        "workspace_size_MB",
-        "workspace_size_mb",
-        "is_test",
-        "inplace",
-        "is_sparse",
-        "sparse",
-        "is_distributed",
-        "remote_prefetch",
-        "grad_inplace",
-        "trainer_id",
-        "height_sections",
-        "epmap",
-        "table_names",
-        "x_data_format",
-        "y_data_format",
-        "out_threshold",
-        "skip_quant",
-        "quantization_type",
-        "activation_bits",
-        "weight_bits",
-    ]
+    """
+    op_role op_role_var op_namescope op_callstack op_device with_quant_attr struct_name stop_gradient persistable
+    trainable origin_id chunk_id place place_type force_cpu use_cudnn use_mkldnn use_onednn use_quantizer use_gpudnn
+    mkldnn_data_type onednn_data_type use_addto exhaustive_search workspace_size_MB workspace_size_mb is_test
+    inplace is_sparse sparse is_distributed remote_prefetch grad_inplace trainer_id height_sections epmap
+    table_names x_data_format y_data_format out_threshold skip_quant quantization_type activation_bits weight_bits
+    """.split()
 )
 
 

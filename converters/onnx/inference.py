@@ -13,37 +13,13 @@ from modelio.converters.onnx.folding import items_of, static_size
 from modelio.converters.onnx.graph import OPSET, Shape, Tensor
 from modelio.errors import UnsupportedError
 
-_COMPARISONS = frozenset(["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"])
-_BROADCASTING = _COMPARISONS | frozenset(["Add", "Sub", "Mul", "Div", "Mod", "Max", "Min", "And", "Or", "Xor"])
+_COMPARISONS = frozenset("Equal Less LessOrEqual Greater GreaterOrEqual".split())
+_BROADCASTING = _COMPARISONS | frozenset("Add Sub Mul Div Mod Max Min And Or Xor".split())
 _SHAPE_KEEPING = frozenset(
-    [
-        "Abs",
-        "Ceil",
-        "Clip",
-        "Cos",
-        "CumSum",
-        "Erf",
-        "Exp",
-        "Floor",
-        "Gelu",
-        "HardSigmoid",
-        "HardSwish",
-        "LeakyRelu",
-        "Log",
-        "LogSoftmax",
-        "Neg",
-        "Not",
-        "Reciprocal",
-        "Relu",
-        "Round",
-        "Sigmoid",
-        "Sign",
-        "Sin",
-        "Softmax",
-        "Softplus",
-        "Sqrt",
-        "Tanh",
-    ]
+    """
+    Abs Ceil Clip Cos CumSum Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log LogSoftmax Neg Not Reciprocal
+    Relu Round Sigmoid Sign Sin Softmax Softplus Sqrt Tanh
+    """.split()
 )
 _SMALL = 64  # constants up to this size may steer a shape
 
