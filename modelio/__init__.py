@@ -14,30 +14,56 @@ if not os.path.isdir(os.path.join(__path__[0], "converters")):
 
 # Public name -> the module that defines it, imported on first use.
 _HOMES = {
+    "ConversionError": "findings",
+    "InputSpec": "converters.dygraph.spec",
     "LoDTensor": "lod",
     "ModelioError": "errors",
     "ModelioWarning": "errors",
     "Predictor": "infer.predictor",
     "Program": "program",
+    "check": "infer.verify",
     "export_onnx": "converters.onnx.export",
+    "extract": "converters.split",
     "load": "formats",
+    "save": "converters.saving",
+    "load_state": "formats.checkpoint",
+    "save_state": "formats.checkpoint",
+    "split": "converters.split",
+    "to_static": "infer.verify",
+    "trace": "infer.verify",
 }
 
 __all__ = [
+    "ConversionError",
+    "InputSpec",
     "LoDTensor",
     "ModelioError",
     "ModelioWarning",
     "Predictor",
     "Program",
+    "check",
     "export_onnx",
+    "extract",
     "load",
+    "save",
+    "load_state",
+    "save_state",
+    "split",
+    "to_static",
+    "trace",
 ]
 
 if TYPE_CHECKING:
+    from modelio.converters.dygraph.spec import InputSpec
     from modelio.converters.onnx.export import export_onnx
+    from modelio.converters.saving import save
+    from modelio.converters.split import extract, split
     from modelio.errors import ModelioError, ModelioWarning
+    from modelio.findings import ConversionError
     from modelio.formats import load
+    from modelio.formats.checkpoint import load_state, save_state
     from modelio.infer.predictor import Predictor
+    from modelio.infer.verify import check, to_static, trace
     from modelio.lod import LoDTensor
     from modelio.program import Program
 

@@ -108,12 +108,12 @@ class ProgramDesc:
         return block.vars.get(name)
 
     def feed_names(self) -> list[str]:
-        return [op.outputs["Out"][0] for op in self._by_column("feed")]
+        return [op.outputs["Out"][0] for op in self.by_column("feed")]
 
     def fetch_names(self) -> list[str]:
-        return [op.inputs["X"][0] for op in self._by_column("fetch", "fetch_v2")]
+        return [op.inputs["X"][0] for op in self.by_column("fetch", "fetch_v2")]
 
-    def _by_column(self, *types: str) -> list[OpDesc]:
+    def by_column(self, *types: str) -> list[OpDesc]:
         ops = [op for op in self.blocks[0].ops if op.type in types]
         return sorted(ops, key=lambda op: op.attrs["col"].value if "col" in op.attrs else 0)
 

@@ -11,6 +11,7 @@ from modelio.errors import FormatError, ModelioError, ModelioWarning, suggest
 from modelio.formats.detect import PROGRAMS, Kind, sniff
 
 PROGRAM_SUFFIXES = (".json", ".pdmodel")
+CHECKPOINT_SUFFIXES = (".pdparams", ".pdopt", ".safetensors", ".npz")
 WEIGHTS_NAMES = ("__params__", "params")
 _PROGRAM_NAMES = ("__model__", "model", "__model__.json")
 _USUAL_STEMS = ("inference", "model", "__model__")
@@ -138,3 +139,26 @@ def variable_file(folder: Path, name: str) -> Path:
     if not is_safe_name(name):
         raise FormatError(f"The variable name {name!r} cannot name a file: it would leave the folder {folder}.")
     return folder / name
+
+
+def is_checkpoint(path: Path) -> bool:
+    """Whether a path holds weights with no program. What is named as part of a model is not, whatever it holds."""
+    path = as_path(path)
+    if path.is_dir():
+        files = [file for file in path.iterdir() if file.is_file()]
+        if _programs_in(path) or any(_is_named_as_model(file) for file in files):
+            return False
+        return any(file.suffix == ".metadata" or sniff(file) is Kind.TENSORS for file in files)
+    if not path.is_file() or _is_named_as_model(path) or programs_for_weights(path):
+        return False
+    kind = sniff(path)
+    by_name = path.suffix.lower() in CHECKPOINT_SUFFIXES and kind not in PROGRAMS
+    return by_name or kind in (Kind.PICKLE, Kind.SAFETENSORS, Kind.TENSORS)
+
+
+def _is_named_as_model(file: Path) -> bool:
+    return (
+        file.suffix.lower() in (".pdmodel", ".pdiparams")
+        or file.name in ("__model__", "__params__")
+        or _is_candidate(file)
+    )

@@ -108,7 +108,11 @@ def attach_weights(program: Program, params: PathLike | None = None) -> None:
             source = program.path.parent / source  # as 1.x's params_filename
         if not source.exists():
             raise weights.MissingWeightsError(f"The weights of {program.path} are missing: {source} does not exist.")
-        if source.is_dir():
+        if not program.outputs and source.is_file() and sniff(source) is Kind.PICKLE:
+            from modelio.formats.training_state import attach_training_state
+
+            attach_training_state(program, source)
+        elif source.is_dir():
             program.params = weights.read_per_variable(program, source)
         else:
             program.params = weights.read_combined(program, source)
@@ -127,10 +131,7 @@ def _weights_beside(program: Program, file: Path) -> Path | None:
     if not names:
         return own if own.exists() else None
     if not program.outputs and not own.exists() and locate.with_ending(prefix, ".pdparams").exists():
-        from modelio.formats.training_state import attach_training_state
-
-        attach_training_state(program, prefix)
-        return None
+        return locate.with_ending(prefix, ".pdparams")
     if combined := locate.find_combined_weights(file, names):
         return combined
     has_variable_files = any(locate.is_safe_name(name) and os.path.lexists(file.parent / name) for name in names)

@@ -8,6 +8,7 @@ import mmap
 import os
 import struct
 import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -213,5 +214,17 @@ def write_record(file: BinaryIO, tensor: np.ndarray | StoredTensor, *, selected_
     message = framework_proto.message_class("Tensor")(dtype=dtypes.TO_DESC[array.dtype.name], dims=array.shape)
     header.write(struct.pack("<Ii", 0, message.ByteSize()) + message.SerializeToString())
     file.write(header.getvalue())
-    data = np.ascontiguousarray(array, dtypes.to_numpy(array.dtype.name))
-    file.write(data.reshape(-1).view(np.uint8).data)
+    for chunk in array_chunks(array):
+        file.write(chunk)
+
+
+def array_chunks(array: np.ndarray) -> Iterator[memoryview]:
+    """An array's bytes in row-major order, with no copy of the whole even if it is strided or broadcast."""
+    if array.nbytes <= _CHUNK:
+        yield np.ascontiguousarray(array, dtypes.to_numpy(array.dtype.name)).reshape(-1).view(np.uint8).data
+    elif len(array) == 1:
+        yield from array_chunks(array[0])
+    else:
+        step = max(_CHUNK * len(array) // array.nbytes, 1)
+        for start in range(0, len(array), step):
+            yield from array_chunks(array[start : start + step])

@@ -18,7 +18,8 @@ from modelio.program import Program
 def write_program(program: Program, path: PathLike, overwrite: bool = False) -> Path:
     """Write a model and return its program file. `path` is a folder for 1.x, else the program file or its prefix."""
     path = locate.as_path(path)
-    params = _checked_params(program)
+    is_training = program.format != "fluid" and program.layout.optimizer_state is not None and not program.outputs
+    params = _checked_params(program, complete=not is_training)
     data = program_desc.encode(program.ir) if isinstance(program.ir, ProgramDesc) else pir_json.encode(program.ir)
     if program.format == "fluid":
         return _write_folder(program, params, data, path, overwrite)
@@ -27,18 +28,20 @@ def write_program(program: Program, path: PathLike, overwrite: bool = False) -> 
         if path.suffix.lower() in locate.PROGRAM_SUFFIXES:
             raise ModelioError(f"Cannot write a {suffix} program as {path}: convert it first.")
         path = path.parent / (path.name + suffix)
-    if program.layout.optimizer_state is not None and not program.outputs:
+    if is_training:
         from modelio.formats.training_state import write_training_program
 
-        write_training_program(program, data, path, overwrite)
+        write_training_program(program, params, data, path, overwrite)
     else:
         _write_pair(program, params, data, path, overwrite)
     return path
 
 
-def _checked_params(program: Program) -> Params:
+def _checked_params(program: Program, *, complete: bool) -> Params:
     """Return the tensors that the program declares, in file order. What is written must load again."""
     params, declared = Params(program.params), program.persistables()
+    if not complete:
+        declared = {name: spec for name, spec in declared.items() if name in params}
     if missing := [name for name in declared if name not in params]:
         raise ModelioError(f"Cannot save the model: it has no value for {', '.join(map(repr, missing[:5]))}.")
     for name, spec in declared.items():

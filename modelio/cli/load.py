@@ -1,0 +1,205 @@
+"""modelio load: describe a model or checkpoint, or read one variable."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from modelio.cli.common import (
+    PATH,
+    echo_json,
+    echo_table,
+    force_option,
+    format_shape,
+    format_size,
+    json_option,
+    params_option,
+    safe,
+)
+from modelio.errors import ModelioError
+from modelio.formats import atomic, load
+from modelio.formats.locate import is_checkpoint
+from modelio.formats.reading import attach_weights, read_structure
+from modelio.formats.weights import MissingWeightsError
+from modelio.program import Program
+
+_SHOWN_VALUES = 1000
+
+
+@click.command("load")
+@click.argument("model", type=PATH)
+@params_option
+@json_option
+@click.option("--vars", "list_variables", is_flag=True, help="List every variable: shape, dtype, op and layer.")
+@click.option("--var", "name", metavar="NAME", help="Show one stored variable.")
+@click.option("--output", "-o", type=PATH, metavar="FILE.npy", help="Save the variable of --var.")
+@force_option
+def command(
+    model: Path,
+    params: Path | None,
+    as_json: bool,
+    list_variables: bool,
+    name: str | None,
+    output: Path | None,
+    force: bool,
+) -> None:
+    """Describe MODEL: a program file, its prefix, a model's folder or a checkpoint."""
+    if output and name is None:
+        raise click.UsageError("-o saves one variable: name it with --var.")
+    if list_variables and name is not None:
+        raise click.UsageError("Give either --vars or --var.")
+    checkpoint = params is None and is_checkpoint(model)
+    if name is not None:
+        value = _checkpoint_value(model, name) if checkpoint else _parameter(load(model, params), name)
+        _show_value(name, value, as_json, output, force)
+    elif checkpoint:
+        _describe_checkpoint(model, as_json, everything=list_variables)
+    else:
+        program = read_structure(model, weights_given=params is not None)
+        describe = _list_variables if list_variables else _describe_model
+        try:
+            attach_weights(program, params)
+        except MissingWeightsError:
+            describe(program, as_json)
+            raise
+        describe(program, as_json)
+
+
+def _unsupported(program: Program) -> tuple[dict[str, str], str | None]:
+    """The ops that cannot run, and why that could not be found out, if it could not."""
+    from modelio.converters.support import unsupported_ops
+
+    if not program.outputs:
+        return {}, "the program has no outputs; choose some with `modelio save --for-inference --outputs`"
+    if len(program.params) < len(program.persistables()):
+        return {}, "the weights are missing"
+    try:
+        return unsupported_ops(program), None
+    except ModelioError as error:
+        return {}, str(error)
+
+
+def _describe_model(program: Program, as_json: bool) -> None:
+    from modelio.converters import describe
+
+    totals, ops = describe.parameter_totals(program), describe.op_counts(program)
+    unsupported, unchecked = _unsupported(program)
+    if as_json:
+        echo_json(
+            {
+                "path": program.path,
+                "format": program.format,
+                "generation": program.generation,
+                "version": program.ir.version,
+                "inputs": [asdict(spec) for spec in program.inputs],
+                "outputs": [asdict(spec) for spec in program.outputs],
+                "parameters": totals,
+                "ops": ops,
+                "unsupported": None if unchecked else unsupported,
+            }
+        )
+        return
+    click.echo(f"{safe(program.path)}: {describe.written_by(program)}")
+    for title, specs in (("Inputs", program.inputs), ("Outputs", program.outputs)):
+        click.echo(f"{title}:" if specs else f"{title}: none")
+        levels = [f"sequence (LoD level {spec.lod_level})" if spec.lod_level else "" for spec in specs]
+        echo_table(((s.name, s.dtype, format_shape(s.shape), level) for s, level in zip(specs, levels)), indent=2)
+    click.echo(f"Parameters: {_totals(**totals)}")
+    click.echo(f"Ops: {sum(ops.values()):,} of {len(ops)} types")
+    counts = ", ".join(f"{safe(op)}\0{count}" for op, count in ops.items())  # \0 keeps a pair on one line
+    click.echo(click.wrap_text(counts, 100, "  ", "  ").replace("\0", " "))
+    if unchecked:
+        click.echo(f"Unsupported ops: not checked, since {safe(unchecked)}")
+    else:
+        click.echo(f"Unsupported ops: {len(unsupported) or 'none'}")
+        echo_table(unsupported.items(), indent=2)
+
+
+def _totals(tensors: int, values: int, bytes: int) -> str:
+    return f"{values:,} values in {tensors:,} tensors, {format_size(bytes)}"
+
+
+def _list_variables(program: Program, as_json: bool) -> None:
+    from modelio.converters.describe import variables
+
+    found = variables(program)
+    if as_json:
+        echo_json([asdict(variable) for variable in found])
+    else:
+        rows = [(each.name, format_shape(each.shape), each.dtype or "", each.op, each.layer) for each in found]
+        echo_table([("name", "shape", "dtype", "op", "layer"), *rows])
+
+
+def _describe_checkpoint(path: Path, as_json: bool, *, everything: bool) -> None:
+    from modelio.formats.checkpoint import load_state
+    from modelio.state import leaves, tensor_leaves
+
+    state = load_state(path)
+    tensors = tensor_leaves(state)
+    plain = {leaf.key: leaf.value for leaf in leaves(state) if not isinstance(leaf.value, np.ndarray)}
+    arrays = [leaf.value for leaf in tensors.values()]
+    totals = {"tensors": len(arrays), "values": sum(a.size for a in arrays), "bytes": sum(a.nbytes for a in arrays)}
+    if as_json:
+        listed = [
+            {"name": key, "shape": leaf.value.shape, "dtype": leaf.value.dtype.name, "variable": leaf.name}
+            for key, leaf in tensors.items()
+        ]
+        summary = {"path": path, "format": "checkpoint", "parameters": totals, "tensors": listed, "values": plain}
+        echo_json(listed if everything else summary)
+        return
+    rows = [
+        (key, format_shape(leaf.value.shape), leaf.value.dtype.name, leaf.name or "") for key, leaf in tensors.items()
+    ]
+    rows += [(key, f"{value!s:.60}", type(value).__name__, "") for key, value in plain.items()]
+    shown = rows if everything else rows[:20]
+    click.echo(f"{safe(path)}: a checkpoint (weights with no program)\nParameters: {_totals(**totals)}")
+    echo_table(shown, indent=2)
+    if len(shown) < len(rows):
+        click.echo(f"  ... and {len(rows) - len(shown):,} more; --vars lists all")
+
+
+def _checkpoint_value(path: Path, name: str) -> Any:
+    from modelio.formats.checkpoint import load_state
+    from modelio.state_edit import find
+
+    return find(load_state(path), name).value
+
+
+def _parameter(program: Program, name: str) -> np.ndarray:
+    from modelio.converters.edit import parameter_name
+
+    return program.params[parameter_name(program, name)]
+
+
+def _show_value(name: str, value: Any, as_json: bool, output: Path | None, force: bool) -> None:
+    array = np.asarray(value)
+    dtype = array.dtype.name
+    if dtype.startswith(("bfloat", "float8")):  # .npy has no such types, and float32 holds them exactly
+        array = array.astype(np.float32)
+    if output:
+        if array.dtype.hasobject:
+            raise ModelioError(f"{name!r} is a {type(value).__name__}, which a .npy file cannot hold.")
+        with atomic.atomic_file(output, overwrite=force) as file:
+            np.save(file, array, allow_pickle=False)
+        click.echo(f"Wrote {safe(output)}: {array.dtype.name} {format_shape(array.shape)}", err=True)
+    elif not isinstance(value, np.ndarray):
+        plain = value.item() if isinstance(value, np.generic) else value
+        echo_json({"name": name, "values": plain}) if as_json else click.echo(f"{safe(name)}: {safe(plain)}")
+    elif as_json:
+        values = array.tolist() if array.size <= _SHOWN_VALUES else None
+        echo_json({"name": name, "shape": array.shape, "dtype": dtype, **_statistics(array), "values": values})
+    else:
+        statistics = "".join(f", {key} {number:.6g}" for key, number in _statistics(array).items())
+        click.echo(f"{safe(name)}: {dtype} {format_shape(array.shape)}{statistics}")
+        click.echo(np.array2string(array, threshold=_SHOWN_VALUES, max_line_width=120))
+
+
+def _statistics(array: np.ndarray) -> dict[str, float]:
+    if array.size < 2 or array.dtype.kind not in "fiub":
+        return {}
+    with np.errstate(all="ignore"):
+        return {"min": array.min().item(), "max": array.max().item(), "mean": array.mean(dtype=np.float64).item()}
