@@ -103,17 +103,22 @@ class _Writer:
                 self.value(item)
             self.write(pickle.APPENDS if isinstance(node, list) else pickle.TUPLE)
         elif isinstance(node, set | frozenset):
-            self.write(b"c__builtin__\nset\n" if isinstance(node, set) else b"c__builtin__\nfrozenset\n")
-            self.value((sorted(node, key=repr),))
-            self.write(pickle.REDUCE)
+            self.builtin("set" if isinstance(node, set) else "frozenset", sorted(node, key=repr))
+        elif isinstance(node, complex):
+            self.builtin("complex", node.real, node.imag)
         elif isinstance(node, bytes):
             self.data(np.frombuffer(node, np.uint8))
         elif isinstance(node, str):
             self.text(str.encode(node, "utf-8", "surrogatepass"))
         else:
             # A subclass, such as an IntEnum, would be pickled by name.
-            kind = next((kind for kind in (bool, int, float, complex) if isinstance(node, kind)), None)
+            kind = next((kind for kind in (bool, int, float) if isinstance(node, kind)), None)
             self.write(pickle.dumps(kind(node) if kind else None, 2)[2:-1])
+
+    def builtin(self, name: str, *arguments: Any) -> None:
+        self.write(f"c{'__builtin__' if self.protocol == 2 else 'builtins'}\n{name}\n".encode())
+        self.value(arguments)
+        self.write(pickle.REDUCE)
 
     def text(self, encoded: bytes) -> None:
         self.write(pickle.BINUNICODE + struct.pack("<I", len(encoded)))

@@ -107,6 +107,10 @@ def test_the_pickle_is_a_plain_state_dict(limit, protocol, tmp_path, monkeypatch
     data = (tmp_path / "x.pdparams").read_bytes()
     assert data[1] == protocol and b"numpy._core" not in data
     np.testing.assert_equal(pickle.loads(data), pickle.loads(source.read_bytes()))
+    plain = [{1}, frozenset("a"), 1j, b"\xff", 2**70, None, "é", np.float32(2)]
+    modelio.save_state([np.ones(1), plain], tmp_path / "y.pdparams")
+    assert pickle.loads((tmp_path / "y.pdparams").read_bytes())[1] == plain
+    assert modelio.load_state(tmp_path / "y.pdparams")[1] == plain
 
 
 @pytest.mark.parametrize("edit", [dict, copy.deepcopy, lambda s: s.update({k: v * 2 for k, v in s.items()}) or s])

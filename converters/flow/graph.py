@@ -1,0 +1,134 @@
+"""Top-level ops as steps that read and write tensors. A branch or a loop is one step, and each write is a new tensor."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from modelio.errors import ModelioError, suggest
+from modelio.program import Program
+
+_RANDOM_WORDS = frozenset(
+    "bernoulli binomial dirichlet dropout exponential gaussian gumbel multinomial poisson randint random randperm "
+    "rrelu sampling seed shuffle standard uniform".split()
+)
+
+
+@dataclass(slots=True, eq=False)
+class Tensor:
+    """What a variable holds between two writes."""
+
+    name: str
+    variable: Hashable
+    dtype: str | None = None
+    shape: tuple[int, ...] | None = None  # -1 is unknown
+    lod_level: int = 0
+    producer: Step | None = field(default=None, repr=False)
+    is_param: bool = False
+    fixed_because: str = ""  # why it can be no model's input or output, if so
+    previous: Tensor | None = field(default=None, repr=False)  # what this write replaced
+    overwritten: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    index: int  # of the op in the top block
+    type: str
+    op: Any
+    reads: list[Tensor]
+    writes: list[Tensor] = field(default_factory=list)
+    inner_params: list[str] = field(default_factory=list)  # declared inside its blocks
+    has_blocks: bool = False
+
+    def params(self) -> list[str]:
+        return [tensor.name for tensor in self.reads if tensor.is_param] + self.inner_params
+
+
+class Output(NamedTuple):
+    name: str
+    tensor: Tensor
+
+
+class Flow(abc.ABC):
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.steps: list[Step] = []
+        self.inputs: list[Tensor] = []
+        self.outputs: list[Output] = []
+        self.by_name: dict[str, Tensor] = {}
+        self.current: dict[Hashable, Tensor] = {}
+
+    def define(self, tensor: Tensor) -> Tensor:
+        tensor.previous = self.current.get(tensor.variable)
+        if tensor.previous:
+            tensor.previous.overwritten = True
+        if tensor.producer:
+            tensor.producer.writes.append(tensor)
+        self.current[tensor.variable] = self.by_name[tensor.name] = tensor
+        return tensor
+
+    def find(self, name: str) -> Tensor:
+        """The tensor that `fetch` gives for a name, which must be able to enter or leave a model."""
+        known = self.by_name | dict(self.outputs)
+        if name not in known:
+            hint = suggest(name, known) or " `modelio load MODEL --vars` lists the names."
+            raise ModelioError(f"The model has no variable {name!r} outside its branches and loops.{hint}")
+        if reason := known[name].fixed_because:
+            raise ModelioError(f"{name!r} cannot be a model's input or output: {reason}.")
+        return known[name]
+
+    def program_of(self, steps: Iterable[Step], inputs: Sequence[Tensor], outputs: Sequence[Output]) -> Program:
+        """A program of copies of `steps`, in the source's format, that holds only the weights that they use."""
+        ordered = sorted(steps, key=lambda step: step.index)
+        replaced = {tensor.previous for step in ordered for tensor in step.writes}
+        for name, tensor in outputs:
+            if tensor in replaced:
+                raise ModelioError(f"{name!r} cannot be an output: an op that the other outputs need overwrites it.")
+        source = self.program
+        layout = replace(source.layout, optimizer_state=None)
+        part = Program(self.build(ordered, inputs, outputs), {}, source.format, layout=layout)
+        part.params = source.params.subset(name for name in part.persistables() if name in source.params)
+        return part
+
+    @abc.abstractmethod
+    def build(self, steps: Sequence[Step], inputs: Sequence[Tensor], outputs: Sequence[Output]) -> Any:
+        """The generation's own form of that program."""
+
+
+def reachable(roots: Iterable[Step], before: Callable[[Step], Iterable[Step]], seen: set[Step]) -> list[Step]:
+    """Every step that `before` leads to from `roots` and that is not yet in `seen`, in program order."""
+    found, pending = [], list(roots)
+    while pending:
+        if (step := pending.pop()) not in seen:
+            seen.add(step)
+            found.append(step)
+            pending.extend(before(step))
+    return sorted(found, key=lambda step: step.index)
+
+
+def producers(tensors: Iterable[Tensor], given: Collection[Tensor] = ()) -> list[Step]:
+    return [tensor.producer for tensor in tensors if tensor.producer and tensor not in given]
+
+
+def ancestors(tensors: Iterable[Tensor], given: Collection[Tensor] = ()) -> list[Step]:
+    """The steps that compute `tensors` from `given`, the inputs and the weights."""
+    return reachable(producers(tensors, given), lambda step: producers(step.reads, given), set())
+
+
+def dependents(steps: Iterable[Step], sources: Iterable[Tensor]) -> set[Tensor]:
+    """`sources`, and all that `steps` compute from them."""
+    found = set(sources)
+    for step in steps:
+        if not found.isdisjoint(step.reads):
+            found.update(step.writes)
+    return found
+
+
+def used_by(steps: Iterable[Step], outputs: Iterable[Output]) -> set[Tensor]:
+    return {tensor for step in steps for tensor in step.reads} | {tensor for _, tensor in outputs}
+
+
+def is_random(step: Step) -> bool:
+    return not _RANDOM_WORDS.isdisjoint(step.type.split("_"))
