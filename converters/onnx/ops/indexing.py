@@ -1,0 +1,106 @@
+"""Reading elements chosen by index or mask."""
+
+from __future__ import annotations
+
+from modelio.converters.onnx import emit as g
+from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.ops.reshaping import along, broadcast_sizes
+from modelio.converters.onnx.rules import rule
+
+
+def as_index(index: Tensor) -> Tensor:
+    return index if index.dtype in ("int32", "int64") else g.cast(index, "int64")
+
+
+def checked_index(index: Tensor, size: g.Size) -> Tensor:
+    """For ops whose index may not be negative, where ONNX would count from the end."""
+    index = g.cast(index, "int64")
+    return g.guard(index, (index >= 0) & (index < size), "an index is negative or too large")
+
+
+@rule("gather")
+def gather(x: Tensor, index: Tensor, axis: Tensor) -> Tensor:
+    index = as_index(g.reshape(index, [-1]) if index.rank > 1 else index)
+    return along(axis, len(x.shape or ()), lambda n: [g.gather(x, index, n)])[0]
+
+
+@rule("index_select")
+def index_select(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
+    return g.gather(x, g.reshape(index, [-1]), axis)
+
+
+@rule("index_select_strided")
+def index_select_strided(x: Tensor, *, index: int, axis: int) -> Tensor:
+    return g.gather(x, index, axis)
+
+
+@rule("gather_nd")
+def gather_nd(x: Tensor, index: Tensor) -> Tensor:
+    if index.dims[-1] == 0:
+        return g.expand(x, [*g.dims(index)[:-1], *g.dims(x)])
+    return g.op("GatherND", x, g.cast(index, "int64"))
+
+
+@rule("take_along_axis")
+def take_along_axis(arr: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    return g.op("GatherElements", arr, as_index(indices), axis=axis)
+
+
+@rule("index_sample")
+def index_sample(x: Tensor, index: Tensor) -> Tensor:
+    return g.op("GatherElements", x, checked_index(index, g.dim(x, 1)), axis=1)
+
+
+@rule("multiplex")
+def multiplex(inputs: list[Tensor], index: Tensor) -> Tensor:
+    choices = checked_index(g.reshape(index, [-1]), len(inputs))
+    return g.op("GatherND", g.stack(inputs, 0), g.stack([choices, g.arange(g.dim(choices, 0))], 1))
+
+
+@rule("embedding", "embedding_with_scaled_gradient")
+def embedding(x: Tensor, weight: Tensor, *, padding_idx: int) -> Tensor:
+    ids = g.cast(x, "int64")
+    if padding_idx == -1:
+        return g.gather(weight, checked_index(ids, g.dim(weight, 0)))
+    is_padding = g.equal(ids, padding_idx)
+    rows = g.gather(weight, checked_index(g.where(is_padding, 0, ids), g.dim(weight, 0)))
+    return g.where(g.unsqueeze(is_padding, -1), 0, rows)
+
+
+# These only say how a parameter server admits and stores rows while training.
+@rule("lookup_table", ignore=("entry_config", "entry", "table_class", "slot"))
+def lookup_table(w: Tensor, ids: Tensor, *, padding_idx: int) -> Tensor:
+    return embedding(g.squeeze(ids, -1), w, padding_idx=padding_idx)
+
+
+@rule("where")
+def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    condition = g.cast(condition, "bool")
+    return (condition & x) | (~condition & y) if x.dtype == "bool" else g.where(condition, x, y)
+
+
+@rule("masked_fill")
+def masked_fill(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
+    return where(mask, g.cast(value, x.dtype), x)
+
+
+@rule("masked_select")
+def masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    sizes = broadcast_sizes([x, mask])
+    values, chosen = (g.reshape(g.expand(tensor, sizes), [-1]) for tensor in (x, g.cast(mask, "bool")))
+    return g.gather(values, g.true_indices(chosen))
+
+
+@rule("nonzero")
+def nonzero(condition: Tensor) -> Tensor:
+    mask = g.cast(condition, "bool")
+    if not mask.rank:
+        return g.full([g.cast(mask, "int64"), 0], 0, "int64")
+    return g.transpose(g.op("NonZero", mask), [1, 0])
+
+
+@rule("shard_index")
+def shard_index(input: Tensor, *, index_num: int, nshards: int, shard_id: int, ignore_value: int) -> Tensor:
+    size = -(-index_num // nshards)
+    index = checked_index(input, index_num)
+    return g.cast(g.where(g.equal(index / size, shard_id), index % size, ignore_value), input.dtype)
