@@ -15,6 +15,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import keyword
 import pkgutil
 import types
 import typing
@@ -58,6 +59,7 @@ class Rule:
             only = options[0] if len(options) == 1 else None
             choices = typing.get_args(only) if typing.get_origin(only) is Literal else None
             if name not in bound:
+                name = name[:-1] if keyword.iskeyword(name[:-1]) and name.endswith("_") else name  # as in `lambda_`
                 found[name] = Parameter(parameter.default is parameter.empty, choices, only if only in _PLAIN else None)
         return found
 
@@ -94,7 +96,7 @@ class Rule:
                 if name not in operands and not (signature and name in signature.inputs):
                     g.refuse(f"its attribute {name!r} is missing")
                 arguments[name] = None
-        return self.function(**arguments)
+        return self.function(**{name + "_" * keyword.iskeyword(name): value for name, value in arguments.items()})
 
 
 def _operand(name: str, value: Any, kind: str, plain: Any) -> Any:

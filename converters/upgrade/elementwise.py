@@ -1,16 +1,98 @@
-"""Legacy binary ops, whose `axis` says where the smaller operand's axes start."""
+"""Legacy arithmetic and comparisons. A binary op's `axis` says where the smaller operand's axes start."""
 
 from __future__ import annotations
 
-from modelio.converters.upgrade import upgrade
+from modelio import dtypes
+from modelio.canonical import Value, constant
+from modelio.converters.upgrade import row, upgrade
 from modelio.converters.upgrade.legacy_op import LegacyOp
+
+_EQUAL_WITHIN = 1e-8
+
+
+def _aligned(op: LegacyOp) -> tuple[Value, Value]:
+    x, y, axis = op.input("X"), op.input("Y"), op.attr("axis", -1)
+    if axis == -1:
+        return x, y
+    return op.emit("legacy.align", x=x, other=y, axis=axis), op.emit("legacy.align", x=y, other=x, axis=axis)
 
 
 @upgrade(
-    "elementwise_add", "elementwise_sub", "elementwise_mul", "elementwise_div", "elementwise_max", "elementwise_min"
+    *(f"elementwise_{name}" for name in "add sub mul div max min mod pow fmax fmin heaviside".split()),
+    *"less_than less_equal greater_than greater_equal".split(),
 )
 def elementwise(op: LegacyOp) -> None:
-    x, y, axis = op.input("X"), op.input("Y"), op.attr("axis", -1)
-    if axis != -1:
-        x, y = op.emit("legacy.align", x=x, other=y, axis=axis), op.emit("legacy.align", x=y, other=x, axis=axis)
+    x, y = _aligned(op)
     op.become(x=x, y=y)
+
+
+@upgrade("elementwise_floordiv")
+def floor_divide(op: LegacyOp) -> None:
+    x, y = _aligned(op)
+    op.become("trunc_divide" if op.generation == 1 else "floor_divide", x=x, y=y)
+
+
+@upgrade("grad_add")
+def grad_add(op: LegacyOp) -> None:
+    x, y = _aligned(op)
+    op.become("add", x=x, y=y)
+
+
+row("minus", to="subtract")
+row("cast", names={"dtype": "out_dtype"}, ignore=("in_dtype",))
+
+
+def _nearly_equal(op: LegacyOp) -> Value:
+    """Before 3.0, floats that are close count as equal."""
+    x, y = _aligned(op)
+    dtype = op.input("X").dtype or ""
+    if not dtypes.is_float(dtype):
+        return op.emit("equal", x=x, y=y)
+    gap = op.emit("abs", x=op.emit("subtract", x=x, y=y))
+    close = op.emit("less_than", x=gap, y=constant(_EQUAL_WITHIN, dtypes.to_numpy(dtype)))
+    if op.generation == 1:  # where not even infinities are equal
+        return close
+    return op.emit("logical_or", x=op.emit("equal", x=x, y=y), y=close)
+
+
+@upgrade("equal")
+def equal(op: LegacyOp) -> None:
+    op.set("Out", _nearly_equal(op))
+
+
+@upgrade("not_equal")
+def not_equal(op: LegacyOp) -> None:
+    if dtypes.is_float(op.input("X").dtype or ""):
+        op.set("Out", op.emit("logical_not", x=_nearly_equal(op)))
+    else:
+        elementwise(op)
+
+
+@upgrade("equal_reduce")
+def equal_reduce(op: LegacyOp) -> None:
+    op.set("Out", op.emit("all", x=_nearly_equal(op)))
+
+
+@upgrade("isnan", "isinf", "isfinite")
+def whole_tensor_test(op: LegacyOp) -> None:
+    """Unlike their `_v2` successors, these give one answer."""
+    answer = op.emit("all" if op.type == "isfinite" else "any", x=op.emit(op.type, x=op.input("X")))
+    op.set("Out", op.emit("reshape", x=answer, shape=[1]))
+
+
+@upgrade("isclose", "allclose")
+def closeness(op: LegacyOp) -> None:
+    settings = {name: op.setting(name, name.title()) for name in ("rtol", "atol")}
+    op.become(**{name: float(value) if isinstance(value, str) else value for name, value in settings.items()})
+
+
+@upgrade("round")
+def round_half_away(op: LegacyOp) -> None:
+    x = op.input("X")
+    if not dtypes.is_float(x.dtype or "float32"):
+        op.become()
+        return
+    nearest = op.emit("round", x=x)
+    half = op.emit("scale", x=op.emit("sign", x=x), scale=0.5)
+    fell_short = op.emit("equal", x=op.emit("subtract", x=x, y=nearest), y=half)
+    op.set("Out", op.emit("where", condition=fell_short, x=op.emit("add", x=x, y=half), y=nearest))

@@ -1,0 +1,186 @@
+"""Activations. ONNX Runtime has most of them for float32 only, so that float64 is spelled out."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+from modelio.converters.onnx import emit as g
+from modelio.converters.onnx import numerics
+from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.rules import rule
+
+
+def _is_double(x: Tensor) -> bool:
+    return x.dtype == "float64"
+
+
+@rule("relu")
+def relu(x: Tensor) -> Tensor:
+    return numerics.larger(x, 0) if x.dtype == "int64" else g.op("Relu", x)
+
+
+@rule("hardtanh")
+def hardtanh(x: Tensor, *, t_min: float, t_max: float) -> Tensor:
+    return g.op("Clip", x, t_min, t_max)
+
+
+@rule("relu6")
+def relu6(x: Tensor) -> Tensor:
+    return hardtanh(x, t_min=0, t_max=6)
+
+
+@rule("leaky_relu")
+def leaky_relu(x: Tensor, *, negative_slope: float) -> Tensor:
+    return g.where(x < 0, x * negative_slope, x) if _is_double(x) else g.op("LeakyRelu", x, alpha=float(negative_slope))
+
+
+@rule("prelu")
+def prelu(x: Tensor, alpha: Tensor, *, data_format: str, mode: Literal["all", "channel", "element"]) -> Tensor:
+    if mode == "all":
+        slope = g.reshape(alpha, [1] * min(x.rank, 1))
+    elif mode == "element":
+        slope = g.reshape(alpha, g.dims(x)[1:])
+    else:
+        slope = g.reshape(alpha, [-1] + [1] * (x.rank - 2 if data_format.startswith("NC") and x.rank > 1 else 0))
+    slope = g.cast(slope, x.dtype)
+    return g.where(x > 0, x, x * slope) if _is_double(x) else g.op("PRelu", x, slope)
+
+
+@rule("rrelu")
+def rrelu(x: Tensor, *, lower: float, upper: float, is_test: bool) -> tuple[Tensor, Tensor]:
+    middle = (lower + upper) / 2
+    if is_test:
+        return leaky_relu(x, negative_slope=middle), numerics.select(x < 0, middle, 1, x.dtype)
+    noise = g.where(x < 0, g.op("RandomUniformLike", x, low=float(lower), high=float(upper)), 1)
+    return x * noise, noise
+
+
+@rule("elu")
+def elu(x: Tensor, *, alpha: float) -> Tensor:
+    if not _is_double(x):
+        return g.op("Elu", x, alpha=float(alpha))
+    return g.where(x > 0, x, numerics.expm1(g.minimum(x, 0)) * alpha)
+
+
+@rule("selu")
+def selu(x: Tensor, *, scale: float, alpha: float) -> Tensor:
+    return elu(x, alpha=alpha) * scale if _is_double(x) else g.op("Selu", x, alpha=float(alpha), gamma=float(scale))
+
+
+@rule("celu")
+def celu(x: Tensor, *, alpha: float) -> Tensor:
+    return g.where(x < 0, numerics.expm1(g.minimum(x, 0) / alpha) * alpha, x)
+
+
+@rule("gelu")
+def gelu(x: Tensor, *, approximate: bool) -> Tensor:
+    if not _is_double(x):
+        return g.op("Gelu", x, approximate="tanh" if approximate else None)
+    if approximate:
+        return x * 0.5 * (1 + g.op("Tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)))
+    return x * 0.5 * (1 + numerics.erf(x * math.sqrt(0.5)))
+
+
+@rule("silu", "swish")
+def silu(x: Tensor) -> Tensor:
+    return x * g.op("Sigmoid", x)
+
+
+@rule("swiglu")
+def swiglu(x: Tensor, y: Tensor | None) -> Tensor:
+    if y is None:
+        x, y = g.split(x, [g.dim(x, -1) // 2] * 2, x.rank - 1)
+    return silu(x) * y
+
+
+@rule("hardsigmoid")
+def hardsigmoid(x: Tensor, *, slope: float, offset: float) -> Tensor:
+    if _is_double(x):
+        return g.op("Clip", x * slope + offset, 0, 1)
+    return g.op("HardSigmoid", x, alpha=float(slope), beta=float(offset))
+
+
+@rule("hardswish")
+def hardswish(x: Tensor) -> Tensor:
+    return x * hardsigmoid(x, slope=1 / 6, offset=0.5)
+
+
+@rule("softplus")
+def softplus(x: Tensor, *, beta: float, threshold: float) -> Tensor:
+    scaled = x if beta == 1 else x * beta
+    smooth = numerics.softplus(scaled) if beta == 1 else numerics.softplus(scaled) / beta
+    if threshold >= 17 and not _is_double(x):  # from there on float32 cannot tell it from x
+        return smooth
+    return g.where(scaled > threshold, x, smooth)
+
+
+@rule("mish")
+def mish(x: Tensor, *, lambda_: float) -> Tensor:
+    return x * g.op("Tanh", softplus(x, beta=1, threshold=lambda_))
+
+
+@rule("soft_relu")
+def soft_relu(x: Tensor, *, threshold: float) -> Tensor:
+    return numerics.softplus(g.op("Clip", x, -threshold, threshold))
+
+
+@rule("logsigmoid")
+def logsigmoid(x: Tensor) -> Tensor:
+    return -numerics.softplus(-x)
+
+
+@rule("softsign")
+def softsign(x: Tensor) -> Tensor:
+    return x / (abs(x) + 1)
+
+
+@rule("softshrink")
+def softshrink(x: Tensor, *, threshold: float) -> Tensor:
+    return x - g.op("Clip", x, -threshold, threshold)
+
+
+@rule("hardshrink")
+def hardshrink(x: Tensor, *, threshold: float) -> Tensor:
+    return x * g.cast(abs(x) > threshold, x.dtype)
+
+
+@rule("tanh_shrink")
+def tanh_shrink(x: Tensor) -> Tensor:
+    return x - g.op("Tanh", x)
+
+
+@rule("thresholded_relu")
+def thresholded_relu(x: Tensor, *, threshold: float, value: float) -> Tensor:
+    return g.where(x <= threshold, value, x)
+
+
+@rule("stanh")
+def stanh(x: Tensor, *, scale_a: float, scale_b: float) -> Tensor:
+    return g.op("Tanh", numerics.floating(x) * scale_a) * scale_b
+
+
+@rule("maxout")
+def maxout(x: Tensor, *, groups: int, axis: int) -> Tensor:
+    axis = g.axis_of(x, axis)
+    sizes = g.dims(x)
+    sizes[axis : axis + 1] = [sizes[axis] // groups, groups]
+    return g.reduce("Max", g.reshape(x, sizes), axis + 1)
+
+
+def _normalised(onnx_op: str, x: Tensor, axis: int) -> Tensor:
+    if x.shape == ():
+        return g.scalar(g.op(onnx_op, g.unsqueeze(x, 0), axis=0))
+    return g.op(onnx_op, x, axis=axis if x.shape is None else g.axis_of(x, axis))
+
+
+@rule("softmax")
+def softmax(x: Tensor, *, axis: int) -> Tensor:
+    return _normalised("Softmax", x, axis)
+
+
+@rule("log_softmax")
+def log_softmax(x: Tensor, *, axis: int) -> Tensor:
+    """Paddle's CPU kernel counts nothing as more than 64 below the largest value."""
+    axis = g.axis_of(x, axis)
+    return _normalised("LogSoftmax", g.maximum(x - g.reduce("Max", x, axis, keepdim=True), -64), axis)

@@ -1,0 +1,30 @@
+"""Legacy matrix products and linear algebra."""
+
+from __future__ import annotations
+
+from modelio.converters.upgrade import row, upgrade
+from modelio.converters.upgrade.legacy_op import LegacyOp
+
+row("fc", ignore=("@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@",))
+row("trace", generations=(1,), names={"axis1": "dim1", "axis2": "dim2"})
+
+
+@upgrade("matmul")
+def matmul(op: LegacyOp) -> None:
+    x, y, alpha = op.input("X"), op.input("Y"), op.attr("alpha")
+    flags = {"transpose_x": op.attr("transpose_X"), "transpose_y": op.attr("transpose_Y")}
+    if min(len(x.shape or ()), len(y.shape or ())) < 2:
+        op.set("Out", op.emit("legacy_matmul", x=x, y=y, alpha=alpha, **flags))
+        return
+    product = op.emit("matmul", x=x, y=y, **flags)
+    op.set("Out", product if alpha == 1 else op.emit("scale", x=product, scale=alpha))
+
+
+@upgrade("matrix_rank")
+def matrix_rank(op: LegacyOp) -> None:
+    if op.optional("TolTensor"):
+        op.ignore("tol")
+        op.become("matrix_rank_tol", atol_tensor=op.input("TolTensor"))
+    else:
+        op.become("matrix_rank")
+    op.set("Out", op.emit("cast", x=op.results["Out"][0], dtype="int32"))
