@@ -2,44 +2,152 @@
 
 from __future__ import annotations
 
-import os
+import threading
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from modelio.converters.normalize import normalize
-from modelio.converters.onnx.lower import lower
-from modelio.converters.onnx.serialize import serialize
+from modelio.errors import ModelioError, ModelioWarning
 from modelio.formats import as_program
-from modelio.lod import LoDTensor
+from modelio.infer import cache as plan_cache
+from modelio.infer import cuda
+from modelio.infer import feeds as feeding
+from modelio.infer.placement import Placement, placement_of
+from modelio.infer.plan import Plan
+from modelio.infer.providers import Settings, choose_gpu
+from modelio.infer.runner import Runner
+from modelio.program import Program, TensorSpec
+from modelio.user_ops import USER_OPS
+
+_MAX_RUNNERS = 8  # each holds its own copy of the packed weights
+
+
+class Request(NamedTuple):
+    """What a run is to compute. Each request has a graph of its own."""
+
+    fetch: tuple[str, ...] | None = None
+    loss: str | None = None
 
 
 class Predictor:
-    def __init__(self, model, device="auto", threads=None):
-        self.program, self.threads, self.sessions = as_program(model), threads, {}
+    """Runs a model of any generation. `run` may be called from several threads at once.
 
-    def run(self, feeds, fetch=None):
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
+    device: "auto" (CUDA if it really loads, else the CPU), "cpu", "cuda" or "cuda:N".
+    threads: CPU threads for one run; by default one per core.
+    fetch, loss: what `run` computes by default, in place of the model's outputs.
+    precision: "fp16" computes in half precision on CUDA, except in ops that are sensitive to it.
+    cache: whether to keep the lowered graph on disk for a quicker next start.
 
-        key = fetch and tuple(fetch)
-        if key not in self.sessions:
-            lowered = lower(normalize(self.program, fetch))
-            options = onnxruntime.SessionOptions()
-            options.intra_op_num_threads, options.log_severity_level = self.threads or 0, 3
-            data = serialize(lowered.graph, lowered.output_names).model.SerializeToString()
-            self.sessions[key] = (
-                lowered,
-                onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"]),
-            )
-        lowered, session = self.sessions[key]
-        arrays = {}
-        for port in lowered.inputs:
-            array = np.asarray(feeds[port.name], port.dtype)
-            arrays[port.tensor] = np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
-            arrays.update((name, np.array(feeds[port.name].lod[n], "int64")) for n, name in enumerate(port.lod))
-        got = dict(zip(lowered.output_names, session.run(None, arrays)))
-        outputs = []
-        for port in lowered.outputs:
-            value = got[port.tensor].view(port.dtype)[..., 0] if "complex" in port.dtype else got[port.tensor]
-            outputs.append(LoDTensor(value, [got[name] for name in port.lod]) if port.lod else value)
-        return outputs
+    On CUDA only: `memory_limit` in bytes; `tf32` allows TensorFloat-32; `conv_search` is "auto", "exhaustive",
+    "heuristic" or "default"; `cuda_graph` replays fixed shapes as a CUDA graph; `tensorrt` puts TensorRT first.
+    """
+
+    def __init__(
+        self,
+        model: Program | str | Path,
+        device: str = "auto",
+        threads: int | None = None,
+        *,
+        fetch: Sequence[str] | None = None,
+        loss: str | None = None,
+        precision: str = "fp32",
+        cache: bool = True,
+        memory_limit: int | None = None,
+        tf32: bool = False,
+        conv_search: str = "auto",
+        cuda_graph: bool = False,
+        tensorrt: bool = False,
+    ) -> None:
+        # A copy, so that later edits to the caller's Program cannot reach only some of the graphs.
+        self._program = model.copy() if isinstance(model, Program) else as_program(model)
+        cuda.onnxruntime()
+        gpu = choose_gpu(device)
+        self._settings = Settings(gpu, threads, precision, memory_limit, tf32, conv_search, cuda_graph, tensorrt)
+        if gpu is None and precision == "fp16":
+            warnings.warn("precision='fp16' needs CUDA; the CPU computes in float32.", ModelioWarning, stacklevel=2)
+        self._use_cache = cache
+        self._runners: dict[Request, Runner] = {}
+        self._building = threading.Lock()
+        self._default = Request(_names(fetch), loss)
+        if fetch is not None or self._program.outputs:
+            self._runner(self._default)
+
+    @property
+    def device(self) -> str:
+        """The device in use: "cpu" or "cuda:N"."""
+        return self._settings.device
+
+    @property
+    def inputs(self) -> list[TensorSpec]:
+        return feeding.specs_of(self._runner(self._default).plan.inputs)
+
+    @property
+    def outputs(self) -> list[TensorSpec]:
+        """What `run` returns by default."""
+        return feeding.specs_of(self._runner(self._default).plan.outputs)
+
+    def run(
+        self,
+        feeds: Mapping[str, Any],
+        fetch: Sequence[str] | None = None,
+        *,
+        loss: str | None = None,
+        on_device: bool = False,
+    ) -> list[Any]:
+        """Return the outputs, or the variables named in `fetch`, as a list of arrays (LoDTensor for sequences).
+
+        "x@GRAD" in `fetch` is the gradient of the sum of variable `loss` with respect to x. A feed may be a GPU
+        tensor that speaks DLPack; with `on_device`, results stay on the device and speak DLPack too.
+        """
+        default = self._default
+        runner = self._runner(Request(default.fetch if fetch is None else _names(fetch), loss or default.loss))
+        values = runner.run(feeding.prepare(feeds, runner.plan, self._settings.gpu), on_device)
+        return feeding.results(values, runner.plan, on_device)
+
+    def placement(self) -> list[Placement]:
+        """Where each node runs: a list with `.device`, `.op`, `.variable` and `.node`."""
+        return placement_of(self._runner(self._default))
+
+    def _runner(self, request: Request) -> Runner:
+        if runner := self._runners.get(request):
+            return runner
+        with self._building:
+            if request not in self._runners:
+                extra = [other for other in self._runners if other != self._default]
+                if len(extra) >= _MAX_RUNNERS:
+                    del self._runners[extra[0]]
+                self._runners[request] = self._new_runner(request)
+            return self._runners[request]
+
+    def _new_runner(self, request: Request, profile_prefix: str | None = None) -> Runner:
+        settings = self._settings
+        device = "cpu" if settings.gpu is None else "standard" if settings.tensorrt else "cuda"
+        fp16 = settings.precision == "fp16" and device == "cuda"
+        content = plan_cache.content_key(self._program) if self._use_cache and not USER_OPS else None
+        key = content and plan_cache.entry_key(content, request, device, fp16)
+        plan = plan_cache.read(key) if key else None
+        if plan is None:
+            plan = _lower(self._program, request, device, fp16)
+            if key:
+                plan_cache.write(key, plan)
+        for message in plan.warnings:
+            warnings.warn(message, ModelioWarning, stacklevel=4)
+        return Runner(plan, settings, key=key, profile_prefix=profile_prefix)
+
+
+def _lower(program: Program, request: Request, device: str, fp16: bool) -> Plan:
+    from modelio.converters.onnx.pipeline import build_graph
+    from modelio.converters.onnx.rewrites import Target
+    from modelio.infer.planning import make_plan
+
+    return make_plan(build_graph(program, Target(device, fp16), request.fetch, request.loss), program.params)
+
+
+def _names(fetch: Sequence[str] | None) -> tuple[str, ...] | None:
+    if fetch is None:
+        return None
+    names = (fetch,) if isinstance(fetch, str) else tuple(getattr(item, "name", item) for item in fetch)
+    if not all(isinstance(name, str) for name in names):
+        raise ModelioError(f"fetch must be a list of variable names, but is {fetch!r:.80}.")
+    return names

@@ -23,6 +23,7 @@ _HOMES = {
     "Program": "program",
     "check": "infer.verify",
     "export_onnx": "converters.onnx.export",
+    "register_op": "converters.onnx.custom_ops",
     "extract": "converters.split",
     "load": "formats",
     "save": "converters.saving",
@@ -43,6 +44,7 @@ __all__ = [
     "Program",
     "check",
     "export_onnx",
+    "register_op",
     "extract",
     "load",
     "save",
@@ -55,6 +57,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from modelio.converters.dygraph.spec import InputSpec
+    from modelio.converters.onnx.custom_ops import register_op
     from modelio.converters.onnx.export import export_onnx
     from modelio.converters.saving import save
     from modelio.converters.split import extract, split

@@ -39,7 +39,7 @@ FROM_ONNX = {code: name for name, code in TO_ONNX.items()}
 @functools.cache
 def to_numpy(dtype: str) -> np.dtype[Any]:
     """Return the NumPy dtype of a name; bfloat16 and float8 come from ml_dtypes."""
-    if dtype.startswith(("bfloat", "float8")):
+    if is_foreign(dtype):
         import ml_dtypes
 
         return np.dtype(getattr(ml_dtypes, dtype))
@@ -56,3 +56,8 @@ def is_integer(dtype: str) -> bool:
 
 def is_complex(dtype: str) -> bool:
     return dtype.startswith("complex")
+
+
+def is_foreign(dtype: str) -> bool:
+    """Whether NumPy itself lacks the dtype."""
+    return dtype.startswith(("bfloat", "float8"))

@@ -42,6 +42,13 @@ class LoDTensor:
         return f"LoDTensor({self.values!r}, lod={self.lod})"
 
 
+def from_model(values: np.ndarray, lod: Sequence[np.ndarray]) -> LoDTensor:
+    """A model's result, unchecked: some of Paddle's ops give offsets that do not cover their placeholder row."""
+    tensor = LoDTensor(values, [])
+    tensor.lod = [level.tolist() for level in lod]
+    return tensor
+
+
 def _offsets(level: Sequence[int]) -> list[int]:
     offsets = np.asarray(level)
     if offsets.ndim != 1 or not offsets.size or offsets.dtype.kind not in "iu":

@@ -24,6 +24,8 @@ def cast_exactly(value: Any, dtype: str, name: str) -> np.ndarray:
         result = source.astype(dtypes.to_numpy(dtype))
         if dtypes.is_float(dtype) or dtypes.is_complex(dtype):
             changed = np.isfinite(source) & ~np.isfinite(result)
+            if source.dtype.kind in "iu":
+                changed |= result.real.astype(source.dtype) != source
         else:
             changed = result != source
     if changed.any():

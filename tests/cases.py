@@ -99,7 +99,7 @@ def main():
     failed = 0
     for each in chosen:
         try:
-            each.verify(modelio.Predictor(each.model, device="cpu", threads=1).run)
+            each.verify(modelio.Predictor(each.model, device="cpu", threads=1, cache=False).run)
         except Exception as error:
             failed += 1
             print(each.name, type(error).__name__, " ".join(str(error).split())[:330], flush=True)

@@ -29,10 +29,9 @@ def describe(schema, kernels):
     for constraint in schema.type_constraints:
         variable, allowed = constraint.type_param_str, names(constraint.allowed_type_strs)
         listed = [kernel.type_constraints[variable] for kernel in kernels if variable in kernel.type_constraints]
-        if listed:
-            have = set().union(*map(names, listed))
-        else:  # an op without a kernel is run from its ONNX function body
-            have = allowed if kernels else allowed - {"float64", "bfloat16"}
+        have = set().union(*map(names, listed)) if listed else set(allowed)
+        if not kernels:  # it is run from its ONNX function body
+            have -= {"float64", "bfloat16"}
         if "float32" in have:
             have.add("float16")  # ONNX Runtime adds the casts itself
         cpu[variable] = sorted(have & allowed)

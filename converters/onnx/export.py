@@ -1,13 +1,91 @@
 """Writes a model as standard ONNX."""
 
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
-from modelio.converters.normalize import normalize
-from modelio.converters.onnx.lower import lower
-from modelio.converters.onnx.serialize import serialize
+import numpy as np
+
+from modelio.converters.onnx.graph import HOST_DOMAIN, OPSET, Lowered, Tensor
+from modelio.converters.onnx.pipeline import build_graph
+from modelio.converters.onnx.rewrites import Target
+from modelio.converters.onnx.serialize import Location, serialize
+from modelio.errors import ModelioWarning, UnsupportedError
 from modelio.formats import as_program
+from modelio.formats.atomic import atomic_files, check_destination
+from modelio.program import Program
+
+INLINE_BYTES = 2**31 - 2**26  # protobuf stops at 2 GiB, and the nodes need room too
+_SMALL_BYTES = 1024
+_ALIGNMENT = 2**16  # lets every platform map a tensor
 
 
-def export_onnx(model, path, opset=21):
-    lowered = lower(normalize(as_program(model)))
-    Path(path).write_bytes(serialize(lowered.graph, lowered.output_names).model.SerializeToString())
+def export_onnx(
+    model: Program | str | Path,
+    path: str | Path,
+    opset: int = OPSET,
+    *,
+    overwrite: bool = False,
+    fp16: bool = False,
+    fetch: Sequence[str] | None = None,
+    loss: str | None = None,
+) -> None:
+    """Write a model as standard ONNX. Weights past 2 GB go to a second file, `<path>.data`.
+
+    `fetch` names the variables to output in place of the model's own outputs; "x@GRAD" needs `loss`.
+    `fp16` computes in half precision, except in sensitive ops; inputs and outputs keep their dtypes.
+    """
+    check_destination(Path(path), overwrite)
+    write_onnx(export_graph(as_program(model), opset, fp16, fetch, loss), Path(path), opset, overwrite)
+
+
+def export_graph(program: Program, opset: int, fp16: bool, fetch: Sequence[str] | None, loss: str | None) -> Lowered:
+    if opset != OPSET:
+        raise UnsupportedError(f"Opset {opset} is not supported; use {OPSET}.")
+    lowered = build_graph(program, Target("standard", fp16), [fetch] if isinstance(fetch, str) else fetch, loss)
+    on_host = {
+        node.origin.op: node.origin for node in lowered.graph.walk() if node.domain == HOST_DOMAIN and node.origin
+    }
+    if on_host:
+        raise UnsupportedError(
+            f"ONNX cannot express {', '.join(map(str, on_host.values()))}. The model runs with modelio.Predictor; "
+            "to export the rest, cut it there with `modelio split`."
+        )
+    for port, tensor in zip(lowered.outputs, lowered.graph.outputs):
+        if tensor.shape is None:
+            raise UnsupportedError(f"The rank of output {port.name!r} changes from run to run, which ONNX forbids.")
+    for message in lowered.warnings:
+        warnings.warn(message, ModelioWarning, stacklevel=3)
+    return lowered
+
+
+def write_onnx(
+    lowered: Lowered, path: Path, opset: int, overwrite: bool, check: Callable[[Path], None] | None = None
+) -> list[Path]:
+    """Return the files written. `check` sees them before they take their place, and may raise to keep them out."""
+    graph = lowered.graph
+    is_large = sum(t.const.nbytes for t in graph.captures() if t.const is not None) > INLINE_BYTES
+    paths = [path, path.with_name(path.name + ".data")] if is_large else [path]
+    with atomic_files(paths, overwrite=overwrite) as staged:
+        if is_large:
+            with open(staged[1], "wb") as data:
+                model = serialize(graph, lowered.output_names, lambda t: _append(t, data, paths[1].name), opset).model
+        else:
+            model = serialize(graph, lowered.output_names, opset=opset).model
+        staged[0].write_bytes(model.SerializeToString())
+        del model
+        if check:
+            check(staged[0])
+    return paths
+
+
+def _append(tensor: Tensor, data: BinaryIO, name: str) -> Location | None:
+    if tensor.const is None or tensor.const.nbytes <= _SMALL_BYTES:
+        return None
+    alignment = _ALIGNMENT if tensor.const.nbytes > 2**20 else 64
+    offset = data.seek(-(-data.tell() // alignment) * alignment)
+    data.write(np.ascontiguousarray(tensor.const).reshape(-1).view("uint8").data)
+    return Location(name, offset, tensor.const.nbytes)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -30,12 +29,6 @@ class Location(NamedTuple):
 class Serialized:
     model: onnx.ModelProto
     nodes: list[Node]  # node k, and each tensor that it gives, has "_n{k}_" in its name
-
-
-def node_number(text: str) -> int | None:
-    """The number of the node that a message of ONNX Runtime is about; of nested ones, the innermost."""
-    found = re.findall(r"Name:'[^']*?_n(\d+)_", text) or re.findall(r"_n(\d+)_", text)
-    return int(found[-1]) if found else None
 
 
 def serialize(

@@ -1,0 +1,188 @@
+"""Lowered graphs on disk, keyed by the content of program and weights and by the code that lowered them.
+
+The cache is disposable: any fault in reading or writing it is a miss.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import json
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import modelio
+from modelio.canonical import Origin
+from modelio.converters.onnx.graph import Port
+from modelio.infer.plan import Plan, Segment, Source, Steps
+
+if TYPE_CHECKING:
+    from modelio.program import Program
+
+MAX_BYTES = 2**30
+MAX_ENTRIES = 256
+MAX_WEIGHT_BYTES = 2**29  # past this, hashing the weights takes longer than lowering again
+_DIGEST_SIZE = 32
+
+
+def folder() -> Path | None:
+    """The cache's folder, or None where it is turned off."""
+    chosen = os.environ.get("MODELIO_CACHE", "")
+    if chosen.lower() in ("0", "off", "false", "no"):
+        return None
+    if chosen:
+        return Path(chosen)
+    base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
+    try:
+        return Path(base or Path.home() / ".cache", "modelio")
+    except RuntimeError:  # no home folder
+        return None
+
+
+def content_key(program: Program) -> str | None:
+    """A digest of everything in a model that lowering can depend on; None if the model is not worth caching."""
+    from modelio.formats.writing import program_bytes
+
+    params = program.params
+    places = {name: params.location(name) for name in params}
+    if (
+        folder() is None
+        or sum(place[2] if place else params[n].nbytes for n, place in places.items()) > MAX_WEIGHT_BYTES
+    ):
+        return None
+    digest = hashlib.sha256(f"{_code_stamp()} {program.generation}".encode())
+    digest.update(program_bytes(program))
+    buffer = memoryview(bytearray(2**18))
+    try:
+        for name, place in places.items():
+            digest.update(ascii((name, params.spec(name), place and (str(place[0]), *place[1:]))).encode())
+            if place is None:
+                digest.update(params[name].tobytes())
+                continue
+            with open(place[0], "rb", buffering=0) as file:  # not through the map, which would stay resident
+                file.seek(place[1])
+                for done in range(0, place[2], len(buffer)):
+                    digest.update(buffer[: file.readinto(buffer[: place[2] - done]) or 0])
+    except OSError:
+        return None
+    return digest.hexdigest()
+
+
+def entry_key(content: str, *settings: object) -> str:
+    return hashlib.sha256(ascii((content, settings)).encode()).hexdigest()[:40]
+
+
+@functools.cache
+def _code_stamp() -> str:
+    """Installs from a git URL share a version number, so the source files count too."""
+    import onnxruntime
+
+    import modelio.converters
+
+    roots = {Path(__file__).parent, Path(modelio.__file__).parent, Path(modelio.converters.__file__).parent}
+    stamps = []
+    for root in sorted(roots):
+        for parent, folders, files in os.walk(root):
+            folders[:] = sorted(set(folders) - {"__pycache__"})
+            stamps += [(s.st_size, s.st_mtime_ns) for name in sorted(files) if (s := os.stat(f"{parent}/{name}"))]
+    return f"{modelio.__version__} {onnxruntime.__version__} {stamps}"
+
+
+def read(key: str) -> Plan | None:
+    root = folder()
+    if root is None:
+        return None
+    path = root / f"{key}.plan"
+    try:
+        with open(path, "rb") as file:
+            checksum, header, model = file.read(_DIGEST_SIZE), file.readline(), file.read()
+        if checksum != _checksum(key, header, model):
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(path)
+        return _decode(json.loads(header), model)
+    except (OSError, ValueError, TypeError, KeyError):
+        return None
+
+
+def write(key: str, plan: Plan) -> None:
+    """Store a plan that is one segment; the rare others are lowered each time."""
+    root, steps = folder(), plan.main.steps
+    if root is None or len(steps) != 1 or not isinstance(segment := steps[0], Segment):
+        return
+    if segment.loose_weights or plan.main.constants or len(segment.model) > MAX_BYTES // 4:
+        return
+    header = json.dumps(_encode(plan, segment)).encode() + b"\n"
+    with contextlib.suppress(OSError):
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        handle, partial = tempfile.mkstemp(suffix=".partial", dir=root)
+        try:
+            with open(handle, "wb") as file:
+                file.writelines([_checksum(key, header, segment.model), header, segment.model])
+            os.replace(partial, root / f"{key}.plan")
+        finally:
+            Path(partial).unlink(missing_ok=True)
+        _evict(root)
+
+
+def engine_folder(key: str) -> Path | None:
+    root = folder()
+    if root is None:
+        return None
+    path = root / f"{key}.engines"
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        os.utime(path)
+    except OSError:
+        return None
+    return path
+
+
+def _checksum(key: str, header: bytes, model: bytes) -> bytes:
+    digest = hashlib.sha256(key.encode() + header)
+    digest.update(model)
+    return digest.digest()
+
+
+def _evict(root: Path) -> None:
+    """Drop the least recently used entries. Only the cache's own kinds of file are touched."""
+    entries = []
+    for path in root.iterdir():
+        if path.suffix in (".plan", ".engines") and len(path.stem) == 40 or path.match("tmp*.partial"):
+            with contextlib.suppress(OSError):
+                size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
+                entries.append((path.stat().st_mtime_ns, size, path))
+    total = 0
+    for count, (_, size, path) in enumerate(sorted(entries, reverse=True)):
+        total += size
+        if total > MAX_BYTES or count >= MAX_ENTRIES:
+            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+def _encode(plan: Plan, segment: Segment) -> dict[str, Any]:
+    return {
+        "ports": [[dataclasses.astuple(port) for port in ports] for ports in (plan.inputs, plan.outputs)],
+        "main": [plan.main.inputs, plan.main.outputs],
+        "segment": [segment.inputs, segment.outputs],
+        "sources": [[o and [o.op, o.variable, o.layer, o.block, o.index], text] for o, text in segment.sources],
+        "weights_folder": segment.weights_folder,
+        "needed": plan.needed,
+        "warnings": plan.warnings,
+    }
+
+
+def _decode(header: dict[str, Any], model: bytes) -> Plan:
+    inputs, outputs = (
+        [Port(name, dtype, None if shape is None else tuple(shape), *rest) for name, dtype, shape, *rest in ports]
+        for ports in header["ports"]
+    )
+    sources = [Source(origin and Origin(*origin), failure) for origin, failure in header["sources"]]
+    segment = Segment(model, header["segment"][0], header["segment"][1], sources, header["weights_folder"])
+    main = Steps(header["main"][0], [segment], header["main"][1])
+    return Plan(main, inputs, outputs, header["needed"], header["warnings"])

@@ -1,0 +1,34 @@
+"""A run's outputs as a .npz file."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from modelio import dtypes
+from modelio.converters.onnx.lod import names as lod_names
+from modelio.formats.atomic import atomic_file
+from modelio.lod import LoDTensor
+
+
+def as_arrays(outputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """The offsets of `x` become `x.lod`, and a dtype that NumPy lacks becomes float32."""
+    arrays = {}
+    for name, value in outputs.items():
+        array = np.asarray(value)
+        arrays[name] = array.astype("float32") if dtypes.is_foreign(array.dtype.name) else array
+        if isinstance(value, LoDTensor):
+            arrays.update(zip(lod_names(name, len(value.lod)), (np.array(level, "int64") for level in value.lod)))
+    return arrays
+
+
+def write_outputs(outputs: Mapping[str, Any], path: Path, overwrite: bool) -> None:
+    # Not np.savez, which takes a variable called "file" for its own argument.
+    with atomic_file(path, overwrite=overwrite) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in as_arrays(outputs).items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)

@@ -1,0 +1,33 @@
+"""`modelio doctor`"""
+
+from __future__ import annotations
+
+import os
+import platform
+
+import click
+
+from modelio import __version__
+from modelio.cli.common import echo_table
+
+
+@click.command("doctor")
+def command() -> None:
+    """Say what is installed, and why CUDA is or is not usable."""
+    from modelio.infer import cache, cuda
+
+    builds = ", ".join(f"{name} {version}" for name, version in cuda.installed_builds().items())
+    echo_table([
+        ("modelio", __version__),
+        ("Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}, {os.cpu_count()} cores"),
+        ("ONNX Runtime", builds or "not installed by pip"),
+        ("Cache", cache.folder() or "off"),
+    ])  # fmt: skip
+    runtime, problem = cuda.onnxruntime(), cuda.problem()
+    click.echo()
+    if problem is None:
+        click.echo(f"CUDA {getattr(runtime, 'cuda_version', '')} is usable: a convolution ran on GPU 0.")
+    else:
+        click.echo("CUDA is not usable, so device 'auto' runs on the CPU.")
+    for finding in dict.fromkeys(filter(None, (problem, cuda.build_problem(), cuda.clash()))):
+        click.echo(f"  - {finding}")

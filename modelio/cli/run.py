@@ -1,0 +1,53 @@
+"""`modelio run`"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from modelio.cli.common import PATH, force_option, params_option
+from modelio.cli.running import device_options, fetch_options, image_options, input_option, read_inputs
+
+
+@click.command("run")
+@click.argument("model", type=PATH)
+@params_option
+@input_option
+@fetch_options
+@click.option("--output", "-o", type=PATH, metavar="FILE.npz", help="Save the outputs by name.")
+@image_options
+@device_options
+@force_option
+def command(
+    model: Path,
+    params: Path | None,
+    inputs: tuple[str, ...],
+    fetch: tuple[str, ...],
+    loss: str | None,
+    output: Path | None,
+    device: str,
+    threads: int | None,
+    precision: str,
+    force: bool,
+    **image: Any,
+) -> None:
+    """Run MODEL and print a digest of each output."""
+    from modelio.cli.digest import echo_digest
+    from modelio.formats import load
+    from modelio.formats.atomic import check_destination
+    from modelio.infer.output_files import write_outputs
+    from modelio.infer.predictor import Predictor
+
+    if output:
+        if output.suffix.lower() != ".npz":
+            raise click.BadParameter("the file's name must end in .npz.", param_hint="--output")
+        check_destination(output, force)
+    predictor = Predictor(load(model, params), device, threads, fetch=fetch or None, loss=loss, precision=precision)
+    results = predictor.run(read_inputs(inputs, predictor.inputs, **image))
+    named = {spec.name: result for spec, result in zip(predictor.outputs, results)}
+    if output:
+        write_outputs(named, output, force)
+    for name, result in named.items():
+        echo_digest(name, result)
