@@ -6,6 +6,7 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,8 @@ def put_weights(program: Program, state: Any, source: str) -> list[str]:
             array = cast_exactly(array, dtype, name)
         if array.size == 1 and shape is not None and math.prod(shape) == 1 and -1 not in shape:
             array = array.reshape(shape)
-        if problem := mismatch(declared[name], ParamSpec(array.shape, array.dtype.name)):
+        wanted = replace(declared[name], shape=shape, dtype=dtype)
+        if problem := mismatch(wanted, ParamSpec(array.shape, array.dtype.name), exact_dtype=True):
             unfit.append(problem)
         arrays[name] = np.asarray(array)
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from modelio.errors import ModelioError
 from modelio.formats import Model, as_program, write_program
-from modelio.formats.locate import CHECKPOINT_SUFFIXES, as_path
+from modelio.formats.checkpoint import SUFFIXES, save_state
+from modelio.formats.locate import as_path
 from modelio.formats.reading import PathLike
 
 _FOREIGN_SUFFIXES = (".pdiparams", ".info", ".npy", ".pt", ".pth", ".pb", ".h5", ".bin", ".nb", ".xml", ".tflite")
@@ -17,14 +18,14 @@ def destination_format(path: Path) -> str:
     suffix = path.suffix.lower()
     if suffix in (".json", ".pdmodel"):
         return suffix[1:]
-    if suffix in CHECKPOINT_SUFFIXES:
+    if suffix in SUFFIXES:
         return "checkpoint"
     if suffix == ".onnx":
         raise ModelioError(f"Cannot save {path}: ONNX is written by `modelio export` (export_onnx).")
     if suffix in _FOREIGN_SUFFIXES and not path.is_dir():
         raise ModelioError(
             f"Cannot save {path}: name a .json or .pdmodel file (its weights go beside it), a folder for 1.x, "
-            f"or a checkpoint ({', '.join(CHECKPOINT_SUFFIXES)})."
+            "or a checkpoint (.pdparams, .safetensors, .npz)."
         )
     return "fluid"
 
@@ -39,7 +40,6 @@ def save(model: Model, path: PathLike, overwrite: bool = False) -> None:
     program = as_program(model)
     if format == "checkpoint":
         from modelio.converters.edit_weights import as_state
-        from modelio.formats.checkpoint import save_state
 
         save_state(as_state(program, path), path, overwrite=overwrite)
         return

@@ -22,10 +22,11 @@ from modelio.cli.common import (
 )
 from modelio.errors import ModelioError
 from modelio.formats import atomic, load
-from modelio.formats.locate import is_checkpoint
+from modelio.formats.checkpoint import is_checkpoint, read_state
 from modelio.formats.reading import attach_weights, read_structure
 from modelio.formats.weights import MissingWeightsError
 from modelio.program import Program
+from modelio.state import leaves, tensor_leaves
 
 _SHOWN_VALUES = 1000
 
@@ -135,10 +136,7 @@ def _list_variables(program: Program, as_json: bool) -> None:
 
 
 def _describe_checkpoint(path: Path, as_json: bool, *, everything: bool) -> None:
-    from modelio.formats.checkpoint import load_state
-    from modelio.state import leaves, tensor_leaves
-
-    state = load_state(path)
+    state = read_state(path)
     tensors = tensor_leaves(state)
     plain = {leaf.key: leaf.value for leaf in leaves(state) if not isinstance(leaf.value, np.ndarray)}
     arrays = [leaf.value for leaf in tensors.values()]
@@ -163,10 +161,9 @@ def _describe_checkpoint(path: Path, as_json: bool, *, everything: bool) -> None
 
 
 def _checkpoint_value(path: Path, name: str) -> Any:
-    from modelio.formats.checkpoint import load_state
     from modelio.state_edit import find
 
-    return find(load_state(path), name).value
+    return find(read_state(path), name).value
 
 
 def _parameter(program: Program, name: str) -> np.ndarray:

@@ -11,11 +11,13 @@ from typing import Any
 import click
 import numpy as np
 
+from modelio import state_edit
 from modelio.cli.common import PATH, force_option, format_shape, params_option, safe
 from modelio.converters import edit
 from modelio.converters.saving import destination_format, save
 from modelio.errors import FormatError, ModelioError
-from modelio.formats.locate import as_path, is_checkpoint
+from modelio.formats.checkpoint import is_checkpoint, read_state, save_state
+from modelio.formats.locate import as_path
 from modelio.formats.reading import attach_weights, file_errors, read_structure
 from modelio.formats.weights import MissingWeightsError
 from modelio.program import Program
@@ -132,10 +134,8 @@ def command(source: Path, destination: Path, params: Path | None, force: bool, *
     to_checkpoint = destination_format(destination) == "checkpoint"
     changes: list[str] = []
     if params is None and is_checkpoint(source):
-        from modelio.formats.checkpoint import load_state
-
         _require_checkpoint_edits(source, destination, edits, to_checkpoint)
-        state = _set_in_state(load_state(source), source, edits, changes)
+        state = _set_in_state(read_state(source), source, edits, changes)
         _save_checkpoint(state, destination, edits, force, changes)
     else:
         program = _set_in_model(_load(source, params, edits), edits, changes)
@@ -164,9 +164,8 @@ def _load(source: Path, params: Path | None, edits: _Edits) -> Program:
 def _set_in_model(program: Program, edits: _Edits, changes: list[str]) -> Program:
     if edits.weights:
         from modelio.converters.edit_weights import put_weights
-        from modelio.formats.checkpoint import load_state
 
-        changes += put_weights(program, load_state(edits.weights), str(edits.weights))
+        changes += put_weights(program, read_state(edits.weights), str(edits.weights))
     for name, text in edits.values.items():
         changes += edit.set_value(program, name, _value(text))
     if edits.rate is not None:
@@ -209,7 +208,6 @@ def _require_checkpoint_edits(source: Path, destination: Path, edits: _Edits, to
 
 
 def _set_in_state(state: Any, source: Path, edits: _Edits, changes: list[str]) -> Any:
-    from modelio import state_edit
 
     for name, text in edits.values.items():
         state, lines = state_edit.set_value(state, name, _value(text))
@@ -226,8 +224,6 @@ def _set_in_state(state: Any, source: Path, edits: _Edits, changes: list[str]) -
 
 
 def _save_checkpoint(state: Any, destination: Path, edits: _Edits, force: bool, changes: list[str]) -> None:
-    from modelio import state_edit
-    from modelio.formats.checkpoint import save_state
 
     steps: list[tuple[Any, ...]] = [(state_edit.drop, name) for name in edits.drops]
     steps += [(state_edit.set_dtype, *target) for target in edits.dtype_targets()]

@@ -73,10 +73,12 @@ def is_checkpoint(path: PathLike) -> bool:
     """Whether a path holds weights and no program. It is told by content, and by name where that says nothing."""
     path = locate.as_path(path)
     with file_errors(path):
+        if any(map(locate.is_model_part, _files_in(path) if path.is_dir() else [path])):
+            return False
         if path.is_file():
             kind = sniff(path)
             if kind is Kind.TENSORS:
-                return path.suffix.lower() != ".pdiparams" and not locate.programs_for_weights(path)
+                return not locate.programs_for_weights(path)
             is_named_so = path.name.lower().endswith((*SUFFIXES, _INDEX_ENDING))
             return kind in (Kind.PICKLE, Kind.SAFETENSORS) or (is_named_so and kind not in PROGRAMS)
         if _has_program(path):

@@ -11,7 +11,6 @@ from modelio.errors import FormatError, ModelioError, ModelioWarning, suggest
 from modelio.formats.detect import PROGRAMS, Kind, sniff
 
 PROGRAM_SUFFIXES = (".json", ".pdmodel")
-CHECKPOINT_SUFFIXES = (".pdparams", ".pdopt", ".safetensors", ".npz")
 WEIGHTS_NAMES = ("__params__", "params")
 _PROGRAM_NAMES = ("__model__", "model", "__model__.json")
 _USUAL_STEMS = ("inference", "model", "__model__")
@@ -141,24 +140,7 @@ def variable_file(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def is_checkpoint(path: Path) -> bool:
-    """Whether a path holds weights with no program. What is named as part of a model is not, whatever it holds."""
-    path = as_path(path)
-    if path.is_dir():
-        files = [file for file in path.iterdir() if file.is_file()]
-        if _programs_in(path) or any(_is_named_as_model(file) for file in files):
-            return False
-        return any(file.suffix == ".metadata" or sniff(file) is Kind.TENSORS for file in files)
-    if not path.is_file() or _is_named_as_model(path) or programs_for_weights(path):
-        return False
-    kind = sniff(path)
-    by_name = path.suffix.lower() in CHECKPOINT_SUFFIXES and kind not in PROGRAMS
-    return by_name or kind in (Kind.PICKLE, Kind.SAFETENSORS, Kind.TENSORS)
-
-
-def _is_named_as_model(file: Path) -> bool:
-    return (
-        file.suffix.lower() in (".pdmodel", ".pdiparams")
-        or file.name in ("__model__", "__params__")
-        or _is_candidate(file)
-    )
+def is_model_part(file: Path) -> bool:
+    """Whether a file is named as only part of a model would be, whatever it holds."""
+    named = file.suffix.lower() in (".pdmodel", ".pdiparams") or file.name == "__params__"
+    return named or _is_candidate(file)

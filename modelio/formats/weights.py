@@ -26,7 +26,7 @@ def selected_rows_names(program: Program) -> set[str]:
     return {var.name for var in program.ir.stored_vars() if var.kind == VarKind.SELECTED_ROWS}
 
 
-def mismatch(declared: TensorSpec, actual: ParamSpec) -> str | None:
+def mismatch(declared: TensorSpec, actual: ParamSpec, *, exact_dtype: bool = False) -> str | None:
     """Say how a tensor differs from what the program declares, if it does."""
     shape = declared.shape
     # No dims can mean "not recorded", and versions disagree on whether a scalar is [] or [1].
@@ -35,7 +35,9 @@ def mismatch(declared: TensorSpec, actual: ParamSpec) -> str | None:
         or (math.prod(shape) == 1 and math.prod(actual.shape) == 1)
         or (len(shape) == len(actual.shape) and all(size in (-1, found) for size, found in zip(shape, actual.shape)))
     )
-    if fits and declared.dtype in (None, actual.dtype):
+    # Quantization rewrites the stored weights and zero points, and leaves their declarations as floats.
+    quantized = actual.dtype == "int8" or (actual.dtype == "int32" and "zero_point" in declared.name)
+    if fits and (declared.dtype in (None, actual.dtype) or (quantized and not exact_dtype)):
         return None
     return (
         f"{declared.name!r} should be {declared.dtype} {list(shape or ())}, but is {actual.dtype} {list(actual.shape)}"

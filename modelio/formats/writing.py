@@ -15,12 +15,16 @@ from modelio.params import Params
 from modelio.program import Program
 
 
+def program_bytes(program: Program) -> bytes:
+    return program_desc.encode(program.ir) if isinstance(program.ir, ProgramDesc) else pir_json.encode(program.ir)
+
+
 def write_program(program: Program, path: PathLike, overwrite: bool = False) -> Path:
     """Write a model and return its program file. `path` is a folder for 1.x, else the program file or its prefix."""
     path = locate.as_path(path)
     is_training = program.format != "fluid" and program.layout.optimizer_state is not None and not program.outputs
     params = _checked_params(program, complete=not is_training)
-    data = program_desc.encode(program.ir) if isinstance(program.ir, ProgramDesc) else pir_json.encode(program.ir)
+    data = program_bytes(program)
     if program.format == "fluid":
         return _write_folder(program, params, data, path, overwrite)
     suffix = f".{program.format}"
