@@ -1,0 +1,56 @@
+"""Reading images at computed positions."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from modelio.converters.onnx import emit as g
+from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.rules import rule
+
+
+@rule("grid_sample")
+def grid_sample(
+    x: Tensor,
+    grid: Tensor,
+    *,
+    mode: Literal["bilinear", "nearest"],
+    padding_mode: Literal["zeros", "border", "reflection"],
+    align_corners: bool,
+) -> Tensor:
+    kind = "linear" if mode == "bilinear" else "nearest"
+    return g.op("GridSample", x, grid, mode=kind, padding_mode=padding_mode, align_corners=int(align_corners))
+
+
+@rule("affine_grid")
+def affine_grid(input: Tensor, output_shape: Tensor, *, align_corners: bool) -> Tensor:
+    axes = input.dims[1] or g.dim(output_shape, 0) - 2
+    if not isinstance(axes, int):
+        g.refuse("whether its grid has two axes or three is not known before the run")
+    sizes = g.entries(g.assume(output_shape, [axes + 2]))[2:]
+    coordinates = []
+    for axis, size in enumerate(sizes):
+        steps, count = g.arange(size, dtype=input.dtype) * 2, g.scalar(size, input.dtype)
+        line = (steps / g.maximum(count - 1, 1) if align_corners else (steps + 1) / count) - 1
+        coordinates.append(g.expand(g.unsqueeze(line, *range(1, axes - axis)), sizes))
+    points = g.stack([*coordinates[::-1], g.full(sizes, 1, input.dtype)], -1)
+    moved = g.reshape(points, [-1, axes + 1]) @ g.transpose(input, [0, 2, 1])
+    return g.reshape(moved, [g.dim(input, 0), *sizes, axes])
+
+
+@rule("deformable_conv", ignore=("im2col_step",))
+def deformable_conv(
+    x: Tensor,
+    offset: Tensor,
+    filter: Tensor,
+    mask: Tensor | None,
+    *,
+    strides: list[int],
+    paddings: list[int],
+    dilations: list[int],
+    deformable_groups: int,
+    groups: int,
+) -> Tensor:
+    geometry = {"strides": strides, "pads": [*paddings, *paddings], "dilations": dilations}
+    out = g.op("DeformConv", x, filter, offset, None, mask, group=groups, offset_group=deformable_groups, **geometry)
+    return g.assume(out, [x.dims[0], filter.dims[0], *offset.dims[2:]])
