@@ -2,7 +2,7 @@
 
     python tools/chain_in_paddle.py [--engine inference] CASE PARTS [CASE PARTS ...]
 
-CASE is a test case's folder, and PARTS what `modelio split` wrote for it. This needs Paddle 1.8, 2.6 or 3 and no modelio.
+CASE is a test case's folder, and PARTS what `modelio split` wrote for it. It needs Paddle, not modelio.
 """
 
 import argparse

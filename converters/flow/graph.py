@@ -1,4 +1,4 @@
-"""Top-level ops as steps that read and write tensors. A branch or a loop is one step, and each write is a new tensor."""
+"""Top-level ops as steps that read and write tensors. A branch or loop is one step; each write is a new tensor."""
 
 from __future__ import annotations
 

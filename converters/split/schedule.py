@@ -39,9 +39,8 @@ class Schedule:
         if step.type == "combine":
             if not any(tensor.overwritten for tensor in step.reads):
                 self.repeatable.add(step)
-        elif all(self.is_local(tensor) and not tensor.overwritten for tensor in step.reads):
-            if step in self.constant:
-                self.repeatable.add(step)
+        elif step in self.constant and all(self.is_local(t) and not t.overwritten for t in step.reads):
+            self.repeatable.add(step)
 
     def is_local(self, tensor: Tensor) -> bool:
         """Whether any part can have the tensor without being given it."""
