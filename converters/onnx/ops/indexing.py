@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from modelio.converters.onnx import emit as g
 from modelio.converters.onnx.graph import Tensor
 from modelio.converters.onnx.ops.reshaping import along, broadcast_sizes
@@ -73,6 +75,17 @@ def lookup_table(w: Tensor, ids: Tensor, *, padding_idx: int) -> Tensor:
     return embedding(g.squeeze(ids, -1), w, padding_idx=padding_idx)
 
 
+@rule("lookup_table_dequant")
+def lookup_table_dequant(w: Tensor, ids: Tensor, *, padding_idx: int) -> Tensor:
+    """A row holds its least and greatest value, and then four 8-bit codes in each float."""
+    if w.const is None:
+        g.refuse("its table must be constant")
+    codes = g.const(np.ascontiguousarray(w.const[:, 2:]).view(np.uint8))
+    bounds = lookup_table(g.const(w.const[:, :2]), ids, padding_idx=padding_idx)
+    low, high = g.split(bounds, [1, 1], -1)
+    return g.cast(lookup_table(codes, ids, padding_idx=padding_idx), w.dtype) * ((high - low) / 256) + low
+
+
 @rule("where")
 def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     condition = g.cast(condition, "bool")
@@ -93,10 +106,7 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
 
 @rule("nonzero")
 def nonzero(condition: Tensor) -> Tensor:
-    mask = g.cast(condition, "bool")
-    if not mask.rank:
-        return g.full([g.cast(mask, "int64"), 0], 0, "int64")
-    return g.transpose(g.op("NonZero", mask), [1, 0])
+    return g.transpose(g.op("NonZero", g.cast(condition, "bool")), [1, 0])
 
 
 @rule("shard_index")

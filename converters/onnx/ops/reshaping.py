@@ -19,8 +19,10 @@ from modelio.errors import UnsupportedError
 
 @rule("reshape", "legacy_reshape")
 def reshape(x: Tensor, shape: Tensor) -> Tensor:
-    """As in ONNX, a 0 copies the size of the same axis."""
+    """As in ONNX, a 0 copies the size of the same axis, unless there is none or the tensor is known to be empty."""
     known = items_of(shape)
+    if x.shape is not None and known and -1 not in known and (0 in x.shape or 0 in known[x.rank :]):
+        return g.reshape(x, shape)
     if known is not None and known == x.shape and None not in known:
         return x
     return g.op("Reshape", x, shape)
