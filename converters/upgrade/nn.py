@@ -1,4 +1,4 @@
-"""Legacy convolution, pooling, normalisation and resizing."""
+"""Legacy pooling, normalisation, losses, quantisation and fused ops."""
 
 from __future__ import annotations
 
@@ -6,22 +6,40 @@ from modelio.converters.upgrade import row, upgrade
 from modelio.converters.upgrade.legacy_op import LegacyOp
 from modelio.errors import UnsupportedError
 
-row("unpool", fixed={}, names={"padding": "paddings"}, ignore=("unpooling_type",), generations=(2,))
-row(
-    "unpool",
-    fixed={"output_size": [], "data_format": "NCHW"},
-    names={"padding": "paddings"},
-    ignore=("unpooling_type",),
-    generations=(1,),
-)
+_UNPOOL = {"names": {"padding": "paddings"}, "ignore": ("unpooling_type",)}
+row("unpool", generations=(2,), **_UNPOOL)
+row("unpool", generations=(1,), fixed={"output_size": [0, 0], "data_format": "NCHW"}, **_UNPOOL)
+row("cos_sim", ignore=("@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@",))
+row("rms_norm", to="fused_rms_norm_quant")
+row("conv2d_fusion", to="fused_conv2d_add_act")
+
+
+@upgrade("pool2d", "pool3d", generations=(1,))
+def pool(op: LegacyOp) -> None:
+    """1.x divides an inclusive average by the whole window, even where that reaches past the padding."""
+    kernel, strides, paddings = op.attr("ksize"), op.attr("strides"), op.attr("paddings")
+    is_inclusive = op.attr("pooling_type") == "avg" and not any(
+        map(op.attr, ("exclusive", "adaptive", "global_pooling"))
+    )
+    may_overhang = (
+        op.attr("ceil_mode")
+        or op.attr("padding_algorithm") != "EXPLICIT"
+        or len(paddings) != len(kernel)
+        or any(stride > 1 and size > 1 + 2 * pad for size, stride, pad in zip(kernel, strides, paddings))
+    )
+    if is_inclusive and may_overhang:
+        settings = {
+            name: op.attr(name) for name in ("strides", "paddings", "ceil_mode", "padding_algorithm", "data_format")
+        }
+        op.set("Out", op.emit("legacy.whole_window_average", x=op.input("X"), kernel_size=kernel, **settings))
+    else:
+        op.become()
 
 
 @upgrade("batch_norm", "sync_batch_norm")
 def batch_norm(op: LegacyOp) -> None:
-    op.become("legacy.batch_norm" if op.optional("MomentumTensor") else "batch_norm", _BATCH_NORM_NAMES)
-
-
-_BATCH_NORM_NAMES = {"data_format": "data_layout", "out": "Y"}
+    to = "legacy.batch_norm" if op.optional("MomentumTensor") else "batch_norm"
+    op.become(to, {"data_format": "data_layout", "out": "Y"})
 
 
 @upgrade("inplace_abn")
@@ -35,3 +53,19 @@ def inplace_abn(op: LegacyOp) -> None:
         op.set("Y", op.emit("elu", x=y, alpha=alpha))
     elif activation not in ("", "identity"):
         raise UnsupportedError(f"activation={activation!r} is not implemented")
+
+
+@upgrade("sigmoid_cross_entropy_with_logits", generations=(2,))
+def sigmoid_cross_entropy(op: LegacyOp) -> None:
+    """2.x weights the whole loss by pos_weight, and 3.x one term of it."""
+    weight = op.optional("pos_weight")
+    op.become(pos_weight=None)
+    if weight:
+        op.set("Out", op.emit("multiply", x=op.results["Out"][0], y=weight))
+
+
+@upgrade("quantize_linear", "dequantize_linear")
+def linear_quantization(op: LegacyOp) -> None:
+    op.ignore("moving_rate" if op.attr("is_test") else "")
+    largest = 2 ** (op.attr("bit_length") - 1) - 1
+    op.become(qmin=op.attr("qmin", -largest - 1), qmax=op.attr("qmax", largest))

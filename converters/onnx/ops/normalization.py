@@ -77,7 +77,7 @@ def batch_norm(
     return g.cast(y, x.dtype), *updated, g.reshape(batch[0], [-1]), g.reshape(inverse, [-1])
 
 
-@rule("legacy.batch_norm", ignore=("fuse_with_relu",))
+@rule("legacy.batch_norm")
 def batch_norm_with_momentum_tensor(
     x: Tensor,
     mean: Tensor,
@@ -173,7 +173,7 @@ def group_norm(
     return g.cast(y, x.dtype), g.squeeze(mean, 2), g.squeeze(variance, 2)
 
 
-@rule("legacy.data_norm", ignore=("epsilon", "summary_decay_rate", "sync_stats"))
+@rule("legacy.data_norm", ignore=("epsilon", "summary_decay_rate", "sync_stats", "data_layout"))
 def data_norm(
     x: Tensor,
     batch_size: Tensor,
@@ -184,7 +184,6 @@ def data_norm(
     *,
     slot_dim: int,
     enable_scale_and_shift: bool,
-    data_layout: Literal["NCHW", "NHWC"],
 ) -> tuple[Tensor, Tensor, Tensor]:
     means, scales = batch_sum / batch_size, g.op("Sqrt", batch_size / batch_square_sum)
     y = (x - means) * scales

@@ -183,6 +183,23 @@ def pool(
     return windows.from_channels_first(y, data_format)
 
 
+@rule("legacy.whole_window_average")
+def whole_window_average(
+    x: Tensor,
+    *,
+    kernel_size: list[int],
+    strides: list[int],
+    paddings: list[int],
+    ceil_mode: bool,
+    padding_algorithm: PaddingAlgorithm,
+    data_format: Layout,
+) -> Tensor:
+    x = windows.to_channels_first(windows.with_rank(x, len(strides) + 2), data_format)
+    pads = _ceil_pads(windows.paddings_of(x, kernel_size, strides, paddings, padding_algorithm), strides, ceil_mode)
+    sums = _padded_windows(x, kernel_size, strides, pads, "sum")
+    return windows.from_channels_first(sums / math.prod(kernel_size), data_format)
+
+
 @rule("lp_pool2d", ignore=("exclusive", "pooling_type"))
 def lp_pool(
     x: Tensor,
@@ -292,7 +309,7 @@ def unpool3d(
     ksize: list[int],
     strides: list[int],
     paddings: list[int],
-    data_format: Literal["NCHW", "NCDHW"],
+    data_format: Literal["NCHW", "NCDHW"],  # noqa: ARG001
 ) -> Tensor:
     batch, channels, *sizes = g.dims(windows.with_rank(x, len(ksize) + 2))
     wanted = [] if output_size is None else g.entries(g.assume(g.ints(output_size), [len(ksize)]))
