@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from modelio.canonical import Block, Canonical, Value
+from modelio.canonical import Canonical, Value
 from modelio.converters.normalize import from_desc, from_pir
+from modelio.converters.normalize.pruning import prune
 from modelio.desc import ProgramDesc
 from modelio.errors import ModelioError, suggest
 
@@ -41,15 +42,3 @@ def _variable(name: str, known: dict[str, Value]) -> Value:
         hint = suggest(name, known) or " `modelio load MODEL --vars` lists the names."
         raise ModelioError(f"The model computes no variable {name!r} outside its branches and loops.{hint}")
     return known[name]
-
-
-def prune(block: Block) -> None:
-    """Drop the ops that no result of the block depends on."""
-    needed, kept = set(block.results), []
-    for op in reversed(block.ops):
-        if op.type == "assert" or not needed.isdisjoint(op.results()):
-            for inner in op.blocks:
-                prune(inner)
-            needed.update(op.reads())
-            kept.append(op)
-    block.ops = kept[::-1]

@@ -8,7 +8,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from modelio.canonical import Block, Canonical, Op, Origin, Value
+from modelio.converters.normalize.branches import join_branches
 from modelio.converters.upgrade import Row, entries
+from modelio.converters.upgrade.arrays import array_upgrade
 from modelio.converters.upgrade.legacy_op import LegacyOp
 from modelio.desc import BlockDesc, OpDesc, ProgramDesc, VarDesc, VarKind
 from modelio.errors import UnsupportedError
@@ -40,14 +42,18 @@ class Scope:
         )
 
     def read(self, name: str) -> Value:
-        """The current value. A variable that nothing has written is a parameter, or else undefined."""
+        """The current value. A variable that nothing has written is a parameter, an empty array or undefined."""
         if name in self.values:
             return self.values[name]
         value = self.fresh(name)
         if self.declared(name).persistable and value.kind == "tensor":
             value.param = name
             return self.params.setdefault(name, value)
-        value.kind = "undefined"
+        if value.kind == "array":
+            origin = Origin("create_array", name, "", self.desc.index)
+            self.block.ops.append(Op("create_array", {}, {"out": value}, {"dtype": value.dtype}, origin))
+        else:
+            value.kind = "undefined"
         return value
 
     def write(self, name: str, value: Value) -> None:
@@ -66,7 +72,7 @@ class Scope:
         main_slot = next((s for s in ("Out", "Y", "Output") if desc.outputs.get(s)), None)
         variables = desc.outputs[main_slot] if main_slot else [n for names in desc.outputs.values() for n in names]
         op = LegacyOp(desc, self, Origin(desc.type, variables[0] if variables else "", "", self.desc.index, index))
-        entry = entries().get((desc.type, self.generation), _DEFAULT_ROW)
+        entry = array_upgrade(op) or entries().get((desc.type, self.generation), _DEFAULT_ROW)
         try:
             if isinstance(entry, Row):
                 op.ignore(*entry.ignore)
@@ -110,4 +116,5 @@ def translate(program: ProgramDesc, params: Mapping[str, np.ndarray], generation
     scope.translate_ops()
     outputs = _by_column(scope.desc, "fetch")
     scope.block.results = [scope.read(name) for name in outputs]
+    join_branches(scope.block)
     return Canonical(scope.block, outputs, params, generation, {**scope.params, **scope.values})

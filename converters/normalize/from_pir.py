@@ -11,6 +11,7 @@ import numpy as np
 from modelio import dtypes
 from modelio.canonical import Block, Canonical, Op, Origin, Slot, Value, constant
 from modelio.converters.attributes import INERT
+from modelio.converters.normalize.branches import join_branches
 from modelio.errors import UnsupportedError
 from modelio.pir import PirBlock, PirOp, PirProgram, PirType, PirValue, value_names
 from modelio.signatures import NO_DEFAULT, Signature, pir_signature
@@ -27,7 +28,7 @@ def _short_name(op: PirOp) -> str:
     return op.name.partition(".")[2]
 
 
-def _overwrites(op: PirOp) -> list[tuple[PirValue, PirValue]]:
+def overwrites(op: PirOp) -> list[tuple[PirValue, PirValue]]:
     """Pairs of a result and the operand that it is written into."""
     signature = pir_signature(_short_name(op)) if op.name.endswith("_") else None
     if signature is None:
@@ -49,7 +50,7 @@ class _Translator:
         self.index = {op: index for index, op in enumerate(program.block.walk())}
         self.storage: dict[PirValue, PirValue] = {}  # an in-place result -> the value whose memory it is
         for op in self.index:
-            for result, operand in _overwrites(op):
+            for result, operand in overwrites(op):
                 self.storage[result] = self.storage.get(operand, operand)
         self.bindings: _Bindings = ChainMap()
         self.block = Block()
@@ -62,6 +63,8 @@ class _Translator:
         self.block.args = [value for _, value in sorted(self.inputs, key=lambda entry: entry[0])]
         self.outputs.sort(key=lambda entry: entry[0])
         self.block.results = [value for _, _, value in self.outputs]
+        if any(op.name == "pd_op.select_input" for op in self.index):  # left by Paddle's translation of a 2.x model
+            join_branches(self.block)
         return Canonical(self.block, [name for _, name, _ in self.outputs], self.params, 3, self.variables)
 
     def read(self, value: PirValue | None) -> Slot:
@@ -182,7 +185,7 @@ class _Translator:
     def overwritten(self, op: PirOp) -> list[PirValue]:
         """The outer values that the op's blocks write into."""
         inner = (inner for block in op.blocks for inner in block.walk())
-        targets = (self.storage[result] for each in inner for result, _ in _overwrites(each))
+        targets = (self.storage[result] for each in inner for result, _ in overwrites(each))
         return [target for target in dict.fromkeys(targets) if target in self.bindings]
 
     def nested(self, source: PirBlock, args: list[PirValue], also_yield: list[PirValue]) -> Block:

@@ -1,13 +1,12 @@
-"""How sequence offsets enter the graph and pass through ops that know nothing of them."""
+"""Arithmetic on LoD: a level is the int64 vector of offsets at which sequences start, then their end."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
+from typing import Literal
 
-from modelio.canonical import Canonical, Op, Value
 from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.graph import Operand, Tensor
 
 
 def names(tensor: str, levels: int) -> list[str]:
@@ -52,19 +51,72 @@ def positions(level: Tensor) -> Tensor:
     return g.arange(g.gather(level, -1)) - g.gather(level, segment_ids(level))
 
 
-def input_levels(canonical: Canonical, value: Value) -> int:
-    return value.lod_level
+def longest(level: Tensor) -> Tensor:
+    return g.reduce("Max", g.concat([lengths(level), g.ints([0])], 0))
 
 
-def share(op: Op, operands: Mapping[str, Any], results: tuple[Any, ...]) -> tuple[Any, ...]:
-    flat = [item for slot in operands.values() for item in (slot if isinstance(slot, list) else [slot])]
-    source = next((item for item in flat if isinstance(item, Tensor) and item.lod), None)
-    first = results[0] if results else None
-    if (
-        source is None
-        or not isinstance(first, Tensor)
-        or first.lod
-        or op.type.startswith(("sequence_pool", "shape", "full"))
-    ):
-        return results
-    return (g.alias(first, source.lod), *results[1:])
+def checked_offsets(x: Tensor) -> Tensor:
+    """Like `offsets`, but the run fails if they do not cover x's rows, as after a reshape that changed those."""
+    level = offsets(x)
+    return g.guard(level, g.equal(g.gather(level, -1), g.dim(x, 0)), "its operand's LoD does not match its rows")
+
+
+def with_levels(x: Tensor, levels: int) -> Tensor:
+    """x with at least so many levels. In those added, each sequence holds one item."""
+    if len(x.lod) >= levels:
+        return x
+    items = count(x.lod[0]) if x.lod else g.dim(x, 0) if x.shape != () else 1
+    return g.alias(x, [g.arange(items + 1)] * (levels - len(x.lod)) + list(x.lod))
+
+
+def ranges(first: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+    """The runs first[n], first[n] + 1, ... of sizes[n] numbers, back to back, and their offsets."""
+    level = from_lengths(sizes)
+    return g.arange(g.gather(level, -1)) + g.gather(first - starts(level), segment_ids(level)), level
+
+
+def take(x: Tensor, levels: Sequence[Tensor], chosen: Tensor) -> Tensor:
+    """The chosen sequences of the first of `levels`, with all below them; with no levels, the chosen rows."""
+    kept = []
+    for level in levels:
+        chosen, level = ranges(g.gather(level, chosen), g.gather(lengths(level), chosen))
+        kept.append(level)
+    return g.alias(g.gather(x, chosen), kept)
+
+
+def keep_rows(x: Tensor, level: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows at which a 1-D mask is set, and the offsets that then hold."""
+    return g.gather(x, g.true_indices(mask)), g.gather(from_lengths(mask), level)
+
+
+def per_row(vector: Tensor, like: Tensor) -> Tensor:
+    """A vector with trailing axes, so that it meets the first axis of `like`."""
+    return g.unsqueeze(vector, *range(1, like.rank))
+
+
+def reduce_rows(x: Tensor, level: Tensor, reduction: Literal["add", "max"]) -> Tensor:
+    """The sum or maximum of each sequence's rows."""
+    start = g.full([count(level), *g.dims(x)[1:]], 0 if reduction == "add" else g.lowest(x.dtype), x.dtype)
+    targets = g.expand(per_row(segment_ids(level), x), g.shape(x))
+    return g.op("ScatterElements", start, targets, x, reduction=reduction)
+
+
+def with_spare_row(x: Tensor, value: Operand = 0) -> Tensor:
+    """x and one more row, which index -1 reaches."""
+    return g.concat([x, g.expand(g.cast(value, x.dtype), [1, *g.dims(x)[1:]])], 0)
+
+
+def to_steps(x: Tensor, level: Tensor, reverse: bool = False) -> Tensor:
+    """The sequences side by side, as [step, sequence, ...], with zeros after each. There is at least one step."""
+    step = g.unsqueeze(g.arange(g.maximum(longest(level), 1)), 1)
+    rows = g.narrow(level, 0, 1) - 1 - step if reverse else starts(level) + step
+    return g.gather(with_spare_row(x), g.where(step < lengths(level), rows, -1))
+
+
+def from_steps(steps: Tensor, level: Tensor, reverse: bool = False) -> Tensor:
+    """The inverse of `to_steps`."""
+    sequence, step = segment_ids(level), positions(level)
+    if reverse:
+        step = g.gather(lengths(level), sequence) - 1 - step
+    length, batch, *rest = g.dims(steps)
+    return g.gather(g.reshape(steps, [length * batch, *rest]), step * batch + sequence)

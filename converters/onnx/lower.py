@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from modelio import dtypes
 from modelio.canonical import Block, Canonical, Op, Slot, Value
-from modelio.converters.onnx import control_flow, lod
+from modelio.converters.onnx import control_flow, lod, lod_flow
 from modelio.converters.onnx import emit as g
 from modelio.converters.onnx.builder import Builder
 from modelio.converters.onnx.graph import Complex, Lowered, Port, Shape, Tensor
@@ -45,11 +46,22 @@ class Lowering:
         self.params: dict[str, Any] = {}
         self.inputs: list[Port] = []
         with self.builder:
-            for value in canonical.block.args:
-                self.values[value] = self._input(value, lod.input_levels(canonical, value))
+            for value, levels in lod_flow.input_levels(canonical).items():
+                self.values[value] = self._input(value, levels)
             for name in variable_params:
                 array = canonical.params[name]
                 self.params[name] = self._input(Value(name, array.dtype.name, array.shape), 0)
+
+    @functools.cached_property
+    def readers(self) -> dict[Value, list[Op | None]]:
+        """The ops that take each value, and None for each time that it is a block's result."""
+        found: dict[Value, list[Op | None]] = {value: [None] for value in self.canonical.block.results}
+        for op in self.canonical.block.walk():
+            for value in op.operands():
+                found.setdefault(value, []).append(op)
+            for value in (value for block in op.blocks for value in block.results):
+                found.setdefault(value, []).append(None)
+        return found
 
     def _input(self, value: Value, levels: int) -> Any:
         if value.dtype is None or value.kind != "tensor":
@@ -66,7 +78,7 @@ class Lowering:
 
     def read(self, value: Value) -> Any:
         if value in self.values:
-            return self.values[value]
+            return control_flow.checked(value, self.values[value])
         if value.const is not None:
             return _constant(value.const)
         if value.param is None:
@@ -89,7 +101,7 @@ class Lowering:
     def op(self, op: Op) -> None:
         outer, self.builder.origin = self.builder.origin, op.origin
         try:
-            self._bind(op, control_flow.lower_op(self, op) if op.blocks else self._apply_rule(op))
+            self._bind(op, control_flow.lower_op(self, op) if control_flow.takes(self, op) else self.apply_rule(op))
         except OpError:
             raise
         except ModelioError as error:
@@ -99,14 +111,14 @@ class Lowering:
         finally:
             self.builder.origin = outer
 
-    def _apply_rule(self, op: Op) -> tuple[Any, ...]:
+    def apply_rule(self, op: Op) -> tuple[Any, ...]:
         operands = {name: self.read_slot(slot) for name, slot in op.inputs.items()}
         flat = [item for slot in operands.values() for item in (slot if isinstance(slot, list) else [slot])]
         found = all_rules(any(isinstance(item, Complex) for item in flat)).get(op.type)
         if found is None:
             g.refuse("it is not implemented for operands of this dtype")
         made = found.apply(op, operands)
-        return lod.share(op, operands, made if isinstance(made, tuple) else (made,))
+        return lod_flow.share(op, operands, made if isinstance(made, tuple) else (made,))
 
     def _bind(self, op: Op, results: tuple[Any, ...]) -> None:
         for slot, made in zip(op.outputs.values(), results):
@@ -118,6 +130,8 @@ class Lowering:
                 g.refuse(f"it gives {len(items)} tensors, but the file expects {len(values)}")
             for value, item in zip(values, items):
                 self.values[value] = item
+                if op.blocks:
+                    continue  # the rank may differ between branches
                 if isinstance(item, Tensor) and item.shape is None and value.shape and len(value.shape) > 1:
                     item.shape = (None,) * len(value.shape)  # recorded sizes go stale, but such ranks do not
 
