@@ -106,3 +106,20 @@ def _stepwise(boxes: Tensor, real: Tensor, threshold: float, eta: float, extra: 
     dtype = boxes.dtype
     state = [real, g.full_like(real, False), g.full_like(real, NOTHING, dtype), g.const(threshold, dtype)]
     return g.loop(None if limit < 0 else limit, state, step, g.any_(real))[1]
+
+
+def greedy_pairs(merit: Tensor) -> Tensor:
+    """Of [images, rows, columns]: a mask of the best entry, then the best in another row and column, and so on."""
+    images, rows, columns = g.dims(merit)
+
+    def step(_: Tensor, left: Tensor, taken: Tensor) -> list[Tensor]:
+        best = g.unsqueeze(g.op("ArgMax", g.reshape(left, [images, rows * columns]), axis=1, keepdims=1), 2)
+        row, column = (
+            g.equal(g.unsqueeze(g.arange(rows), 1), best / columns),
+            g.equal(g.arange(columns), best % columns),
+        )
+        taken = taken | (row & column & (left > NOTHING))
+        left = g.where(row | column, NOTHING, left)
+        return [g.any_(left > NOTHING), left, taken]
+
+    return g.loop(None, [merit, g.full_like(merit, False, "bool")], step, g.any_(merit > NOTHING))[1]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from modelio.converters.upgrade import keep, row, upgrade
 from modelio.converters.upgrade.legacy_op import LegacyOp
 
-keep("generate_proposals", generations=(2,))
+keep("generate_proposals")
 row("deformable_conv_v1", to="deformable_conv", names={"x": "Input", "out": "Output"})
 
 _NMS_SETTINGS = ("score_threshold", "nms_top_k", "keep_top_k", "normalized", "background_label")
@@ -30,11 +30,6 @@ def matrix_nms(op: LegacyOp) -> None:
     out, index, counts = op.emit_all("matrix_nms", bboxes=op.input("BBoxes"), scores=op.input("Scores"), **settings)
     op.set("Out", op.emit("legacy.split_by_counts", x=out, counts=counts))
     op.set("Index", op.emit("legacy.split_by_counts", x=index, counts=counts))
-
-
-@upgrade("generate_proposals", generations=(1,))
-def generate_proposals(op: LegacyOp) -> None:
-    op.become("legacy.generate_proposals")
 
 
 @upgrade("distribute_fpn_proposals", generations=(1,))

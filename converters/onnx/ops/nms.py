@@ -153,3 +153,81 @@ def _decay(boxes: Tensor, extra: float, sigma: float | None) -> Tensor:
 
     empty = g.const([], boxes.dtype)
     return g.loop((g.dim(boxes, 0) + (_BLOCK - 1)) // _BLOCK, [empty, empty], block)[1]
+
+
+@rule("legacy.locality_aware_nms")
+def locality_aware_nms(
+    b_boxes: Tensor,
+    scores: Tensor,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float,
+    normalized: bool,
+    nms_eta: float,
+    background_label: int,
+) -> Tensor:
+    if scores.dims[1] not in (1, None):
+        g.refuse("it is implemented for one class only")
+    images, _, count = g.dims(scores)
+    weights = g.reshape(scores, [images, count, 1])
+
+    def merge_next(step: Tensor, box: Tensor, weight: Tensor) -> list[Tensor]:
+        """Neighbours that overlap become their weighted mean, which is given out where their run ends."""
+        new_box, new_weight = (g.gather(x, g.minimum(step + 1, count - 1), 1) for x in (b_boxes, weights))
+        overlap = g.unsqueeze(geometry.suppression_overlap(new_box, box, 0 if normalized else 1), 1)
+        joins = (overlap > nms_threshold) & (step + 1 < count)
+        total = new_weight + weight
+        mean = (new_box * new_weight + box * weight) / total
+        return [g.where(joins, mean, new_box), g.where(joins, total, new_weight), box, g.where(joins, NOTHING, weight)]
+
+    _, _, merged, totals = g.loop(count, [g.gather(b_boxes, 0, 1), g.gather(weights, 0, 1)], merge_next)
+    rows, _, counts = multiclass_nms3(
+        g.transpose(merged, [1, 0, 2]),
+        g.transpose(totals, [1, 2, 0]),
+        None,
+        score_threshold=score_threshold,
+        nms_top_k=nms_top_k,
+        keep_top_k=keep_top_k,
+        nms_threshold=nms_threshold,
+        normalized=normalized,
+        nms_eta=nms_eta,
+        background_label=background_label,
+    )
+    return detections_or_marker(rows, counts)
+
+
+@rule("legacy.retinanet_detection_output")
+def retinanet_detection_output(
+    b_boxes: list[Tensor],
+    scores: list[Tensor],
+    anchors: list[Tensor],
+    im_info: Tensor,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    nms_threshold: float,
+    nms_eta: float,
+    keep_top_k: int,
+) -> Tensor:
+    images, _, classes = g.dims(scores[0])
+    found = []
+    for level, (deltas, level_scores, level_anchors) in enumerate(zip(b_boxes, scores, anchors, strict=True)):
+        count = g.dim(deltas, 1)
+        threshold = score_threshold if level < len(scores) - 1 else 0.0
+        ranked = candidates(g.reshape(level_scores, [images, 1, count * classes]), threshold, nms_top_k)
+        best, numbers = (g.squeeze(x, 1) for x in ranked)
+        places = numbers / classes
+        chosen = g.gather(_box_table(deltas), places + g.unsqueeze(g.arange(images) * count, 1))
+        found.append((best, numbers % classes, geometry.decode(g.gather(_box_table(level_anchors), places), chosen, 1)))
+    best, labels, boxes = (g.concat(parts, 1) for parts in zip(*found))
+    info = g.unsqueeze(im_info, 1)
+    table = _box_table(geometry.clip_to_image(boxes / g.narrow(info, 2, 2, 3), geometry.unscaled_size(info), 1))
+    of_class = g.equal(g.unsqueeze(labels, 1), g.unsqueeze(g.arange(classes), 1))
+    by_class = g.where(of_class, g.unsqueeze(best, 1), NOTHING)
+    best, numbers = candidates(by_class, NOTHING, -1)
+    sources = numbers + _image_starts(by_class)
+    kept = survivors(g.gather(table, sources), best > NOTHING, nms_threshold, eta=nms_eta, extra=1, limit=keep_top_k)
+    _, positions, counts = best_of_image(g.where(kept, best, NOTHING), keep_top_k)
+    return split_by_counts(_detections(best, sources, table, positions)[0] + [1, 0, 0, 0, 0, 0], counts)

@@ -65,7 +65,7 @@ def generate_proposals_v1(
     nms_thresh: float,
     min_size: float,
     eta: float,
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     rois, probs, counts = generate_proposals(
         scores,
         bbox_deltas,
@@ -81,7 +81,7 @@ def generate_proposals_v1(
         im_scale=g.gather(im_info, 2, 1),
     )
     offsets = [lod.from_lengths(counts)]
-    return g.alias(rois, offsets), g.alias(probs, offsets), counts
+    return g.alias(rois, offsets), g.alias(probs, offsets), g.narrow(offsets[0], 0, 1), counts
 
 
 @rule("distribute_fpn_proposals")

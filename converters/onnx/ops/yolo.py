@@ -10,6 +10,7 @@ from modelio.converters.onnx import boxes as geometry
 from modelio.converters.onnx import emit as g
 from modelio.converters.onnx.graph import Tensor
 from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.suppression import flat
 
 
 def _by_anchor(x: Tensor, anchor_count: int, class_num: int) -> Tensor:
@@ -68,3 +69,73 @@ def yolo_box(
 
 rule("yolo_box")(partial(yolo_box, square=False))
 rule("legacy.yolo_box")(partial(yolo_box, square=True))
+
+
+def _cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
+    return g.op("Relu", logits) - logits * target + g.op("Log", 1 + g.op("Exp", -abs(logits)))
+
+
+def _overlap(a: tuple[Tensor, Tensor], b: tuple[Tensor, Tensor]) -> Tensor:
+    first, second = (g.concat([center - size * 0.5, center + size * 0.5], -1) for center, size in (a, b))
+    common, union = geometry.intersection_and_union(first, second, 0)
+    return common / union
+
+
+@rule("yolo_loss")
+def yolo_loss(
+    x: Tensor,
+    gt_box: Tensor,
+    gt_label: Tensor,
+    gt_score: Tensor | None,
+    *,
+    anchors: list[int],
+    anchor_mask: list[int],
+    class_num: int,
+    ignore_thresh: float,
+    downsample_ratio: int,
+    use_label_smooth: bool,
+    scale_x_y: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    sizes = np.array(anchors).reshape(-1, 2)
+    images, _, height, width = g.dims(x)
+    head = _by_anchor(x, len(anchor_mask), class_num)
+    center, size = geometry.halves(gt_box)
+    real = g.all_(size >= 1e-6, 2)
+    weight = g.full_like(real, 1, x.dtype) if gt_score is None else gt_score
+
+    # A prediction that is close to any true box is not blamed for seeing an object.
+    seen = _relative_boxes(x, g.narrow(head, 3, 0, 4), sizes[anchor_mask], downsample_ratio, scale_x_y, True)
+    overlap = _overlap(
+        (g.unsqueeze(seen[0], 3), g.unsqueeze(seen[1], 3)), (g.unsqueeze(center, 1, 2), g.unsqueeze(size, 1, 2))
+    )
+    excused = g.any_((overlap > ignore_thresh) & g.unsqueeze(real, 1, 2), 3)
+
+    # Each true box belongs to the anchor that is most like it, in the cell of its center.
+    shapes = g.const(sizes, x.dtype) / g.scalar(height * downsample_ratio, x.dtype)
+    origin = g.const([0, 0], x.dtype)
+    best = g.op("ArgMax", _overlap((origin, shapes), (origin, g.unsqueeze(size, 2))), axis=2, keepdims=0)
+    slots = g.ints([anchor_mask.index(n) if n in anchor_mask else -1 for n in range(len(sizes))])
+    slot = g.where(real, g.gather(slots, best), -1)
+    matched = slot >= 0
+    cell = g.cast(center * g.cast(g.ints([width, height]), x.dtype), "int64")
+    plane = g.unsqueeze(g.arange(images), 1) * len(anchor_mask) + slot
+    place = g.where(matched, (plane * height + g.gather(cell, 1, 2)) * width + g.gather(cell, 0, 2), -1)
+    shift, growth, _, classes = g.split(g.gather(g.reshape(head, [-1, 5 + class_num]), place), [2, 2, 1, class_num], 2)
+    box_loss = _cross_entropy(shift, center * g.scalar(height, x.dtype) - g.cast(cell, x.dtype))
+    box_loss += abs(g.op("Log", g.where(g.unsqueeze(real, 2), size, 1) / g.gather(shapes, best)) - growth)
+    smoothing = min(1 / class_num, 1 / 40) if use_label_smooth else 0
+    is_label = g.equal(g.unsqueeze(g.cast(gt_label, "int64"), 2), g.arange(class_num))
+    class_loss = _cross_entropy(classes, g.where(is_label, g.const(1 - smoothing, x.dtype), smoothing))
+    per_box = g.reduce("Sum", box_loss, 2) * (2 - g.gather(size, 0, 2) * g.gather(size, 1, 2))
+    per_box = g.where(matched, (per_box + g.reduce("Sum", class_loss, 2)) * weight, 0)
+
+    # The last true box of a cell sets its weight; those without a cell write to a spare one.
+    spare = g.full([g.numel(excused) + 1], -1, "int64")
+    owner = g.op("ScatterElements", spare, flat(place), g.arange(g.numel(place)), reduction="max")
+    owner = g.reshape(g.narrow(owner, 0, 0, -1), g.dims(excused))
+    wanted = g.where(owner >= 0, g.gather(g.pad(flat(weight), {0: (0, 1)}), owner), -g.cast(excused, x.dtype))
+    positive = wanted > 1e-5
+    object_loss = _cross_entropy(g.gather(head, 4, 3), g.cast(positive, x.dtype))
+    object_loss *= g.where(positive, wanted, g.cast(wanted > -0.5, x.dtype))
+    loss = g.reduce("Sum", per_box, 1) + g.reduce("Sum", object_loss, [1, 2])
+    return loss, g.reshape(wanted, [images, len(anchor_mask), height, width]), g.cast(slot, "int32")
