@@ -20,8 +20,8 @@ from modelio.converters.onnx.graph import HOST_DOMAIN, Graph, Node, Operand, Sha
 from modelio.converters.onnx.inference import common_shape
 from modelio.errors import UnsupportedError
 
-Size: TypeAlias = "int | Tensor"
-Sizes: TypeAlias = "Tensor | Sequence[int | Tensor]"
+Size: TypeAlias = int | Tensor
+Sizes: TypeAlias = Tensor | Sequence[int | Tensor]
 END = 2**63 - 1  # a slice bound past any size
 
 
@@ -261,17 +261,23 @@ def alias(x: Tensor, lod: Sequence[Tensor] = ()) -> Tensor:
     return active().append(Node("Identity", [x], [copy], {}))[0]
 
 
+def check(ok: Tensor, failure: str) -> Node:
+    """A node that gives [0] if all of `ok` holds, and else fails the run."""
+    # Reshape fails alike on every device, whereas CUDA kernels let a bad index pass.
+    count = cast(all_(ok), "int64")
+    probe = Node("Reshape", [const([0]), ints([2 - count])], [Tensor("int64", (None,))], {}, failure=failure)
+    active().append(probe)
+    return probe
+
+
 def guard(x: Tensor, ok: Tensor | bool, failure: str) -> Tensor:
     """Return x, but fail the run with `failure` unless all of `ok` holds. Use it where Paddle raises an error."""
     if isinstance(ok, bool) or ok.const is not None:
         if ok if isinstance(ok, bool) else np.all(ok.const):
             return x
         ok = const(False)
-    # Reshape fails alike on every device, whereas CUDA kernels let a bad index pass.
-    count = cast(all_(ok), "int64")
-    probe = Node("Reshape", [const([0]), ints([2 - count])], [Tensor("int64", (None,))], {}, failure=failure)
-    zero = reduce("Sum", active().append(probe)[0])
-    checked = op("Reshape", x, shape(x) + zero, allowzero=1)
+    zero = reduce("Sum", check(ok, failure).outputs[0])
+    checked = x + zero if x.dtype == "int64" else op("Reshape", x, shape(x) + zero, allowzero=1)
     checked.shape = x.shape
     return checked
 

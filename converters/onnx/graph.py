@@ -136,6 +136,7 @@ class Node:
     origin: Origin | None = None
     domain: str = ""
     failure: str = ""  # for a run-time check: what it means when this node fails
+    is_assertion: bool = False  # a check that runs although nothing reads its result
 
     def subgraphs(self) -> list[Graph]:
         return [value for value in self.attrs.values() if isinstance(value, Graph)]
@@ -168,7 +169,7 @@ class Graph:
         """Drop the nodes that no output depends on."""
         needed, kept = set(self.outputs), []
         for node in reversed(self.nodes):
-            if not needed.isdisjoint(node.outputs):
+            if node.is_assertion or not needed.isdisjoint(node.outputs):
                 for graph in node.subgraphs():
                     graph.prune()
                 needed.update(node.reads())

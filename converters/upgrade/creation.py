@@ -12,6 +12,7 @@ from modelio.converters.upgrade.legacy_op import LegacyOp
 row("fill_zeros_like", "fill_zeros_like2", to="full_like", fixed={"value": 0.0, "dtype": None}, ignore=("dtype",))
 row("fill_any", ignore=("value_float", "value_int"))
 row("diag", generations=(1,), names={"x": "Diagonal"})
+row("print", names={"in": "In"})
 keep("linspace", generations=(1,))
 
 
@@ -65,6 +66,12 @@ def arange(op: LegacyOp) -> None:
         op.become("legacy.range")
     else:
         op.become(dtype=dtype)
+
+
+@upgrade("assert")
+def assert_(op: LegacyOp) -> None:
+    op.ignore("Data", "summarize")
+    op.emit("assert", x0=op.input("Cond"))
 
 
 @upgrade("tril_triu")

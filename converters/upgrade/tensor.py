@@ -19,7 +19,7 @@ row("roll", generations=(1,), names={"axis": "dims"})
 row("gather", ignore=("overwrite",))  # it only affects the gradient
 row("lookup_table", to="lookup_table")
 row("lookup_table_v2", ignore=("entry_config", "entry", "table_class", "slot"))
-keep("expand_as", "crop")
+keep("expand_as")
 
 
 @upgrade("reshape", "reshape2")
@@ -60,26 +60,65 @@ def top_k(op: LegacyOp) -> None:
     op.become("topk", k=op.setting("k", "K"))
 
 
+@upgrade("arg_max", "arg_min", generations=(1,))
+def arg_extreme(op: LegacyOp) -> None:
+    op.become()
+    # Of a vector they give the only 0-D tensor of 1.x. A result that has its name keeps its shape.
+    op.scope.write(op.desc.outputs["Out"][0], op.results["Out"][0])
+
+
+@upgrade("crop")
+def crop(op: LegacyOp) -> None:
+    shape, like = op.attr("shape"), op.optional("Y")
+    op.become("crop", shape=op.emit("shape", input=like) if like else shape, offsets=op.setting("offsets", "Offsets"))
+
+
+@upgrade("pad2d")
+def pad2d(op: LegacyOp) -> None:
+    """As pad3d with a depth of 1. The amounts are top, bottom, left and right; pad3d starts with the last axis."""
+    amounts, mode = op.setting("paddings", "Paddings"), op.attr("mode")
+    if isinstance(amounts, Value):
+        swapped = op.emit("roll", x=amounts, shifts=[2], axis=[0])
+        amounts = op.emit("pad", x=swapped, paddings=[0, 2], pad_value=0.0)
+    else:
+        amounts = [*amounts[2:], *amounts[:2], 0, 0]
+    layout, depth = {"NCHW": ("NCDHW", [2]), "NHWC": ("NDHWC", [1])}[op.attr("data_format")]
+    padded = op.emit(
+        "pad3d",
+        x=op.emit("unsqueeze", x=op.input("X"), axis=depth),
+        paddings=amounts,
+        mode="replicate" if mode == "edge" else mode,
+        pad_value=op.attr("pad_value"),
+        data_format=layout,
+    )
+    op.set("Out", op.emit("squeeze", x=padded, axis=depth))
+
+
 def _is_fixed(setting: Any) -> bool:
     return isinstance(setting, list) and not any(isinstance(item, Value) for item in setting)
 
 
-def _ends(op: LegacyOp, starts: Any, ends: Any, steps: Any, dropped: list[int]) -> Any:
-    """Ends with Python's meaning. In 2.x, an end of -1 lets a backward slice run through index 0."""
-    open_end = op.generation == 2 and not (_is_fixed(steps) and all(step > 0 for step in steps))
-    if not open_end and not dropped:
+def _ends(op: LegacyOp, starts: Any, ends: Any, steps: Any, dropped: list[int], stops_short: bool) -> Any:
+    """Ends with Python's meaning: see the rule of `legacy.slice_ends`."""
+    axes = op.attr("axes")
+    is_odd = op.generation == 2 and not (_is_fixed(steps) and all(step > 0 for step in steps))
+    if not is_odd and not dropped:
         return ends
-    is_index = [axis in dropped for axis in op.attr("axes")]
-    if not all(map(_is_fixed, (starts, ends, steps))):
-        return op.emit("legacy.slice_ends", starts=starts, ends=ends, steps=steps, is_index=is_index, open_end=open_end)
-    return [
-        _OPEN_START
-        if open_end and step < 0 and end == -1
-        else -_OPEN_START
-        if index and (start, end) == (-1, 0)
-        else end
-        for start, end, step, index in zip(starts, ends, steps, is_index, strict=True)
-    ]
+    if not dropped and _is_fixed(ends) and _is_fixed(steps):
+        backward = [end for end, step in zip(ends, steps, strict=True) if step < 0]
+        if not stops_short or min(backward) >= -1:
+            return [_OPEN_START if step < 0 and end == -1 else end for end, step in zip(ends, steps)]
+    return op.emit(
+        "legacy.slice_ends",
+        x=op.input("Input"),
+        starts=starts,
+        ends=ends,
+        steps=steps,
+        axes=axes,
+        is_index=[axis in dropped for axis in axes],
+        open_end=is_odd,
+        stops_short=is_odd and stops_short,
+    )
 
 
 @upgrade("strided_slice")
@@ -87,10 +126,20 @@ def strided_slice(op: LegacyOp) -> None:
     starts, ends, steps = (
         op.setting(name, f"{name.title()}Tensor", f"{name.title()}TensorList") for name in ("starts", "ends", "strides")
     )
-    dropped = op.attr("decrease_axis")
+    x, axes, dropped = op.input("Input"), op.attr("axes"), op.attr("decrease_axis")
     op.ignore("infer_flags")
-    ends = _ends(op, starts, ends, steps, dropped)
-    part = op.emit("strided_slice", x=op.input("Input"), starts=starts, ends=ends, strides=steps, axes=op.attr("axes"))
+    if all(map(_is_fixed, (starts, ends, steps))):
+        starts, ends = list(starts), list(ends)
+        for n, axis in enumerate(axes):
+            if axis in dropped and (starts[n], ends[n]) == (-1, 0):
+                ends[n] = -_OPEN_START
+            elif op.generation == 2 and steps[n] < 0 and ends[n] < -1:  # such a slice never reaches index 0
+                x = op.emit("strided_slice", x=x, starts=[1], ends=[-_OPEN_START], strides=[1], axes=[axis])
+                starts[n] = starts[n] - 1 if starts[n] > 0 else starts[n] or _OPEN_START
+        ends = _ends(op, starts, ends, steps, [], stops_short=False)
+    else:
+        ends = _ends(op, starts, ends, steps, dropped, stops_short=True)
+    part = op.emit("strided_slice", x=x, starts=starts, ends=ends, strides=steps, axes=axes)
     op.set("Out", op.emit("squeeze", x=part, axis=dropped) if dropped else part)
 
 
@@ -98,7 +147,7 @@ def strided_slice(op: LegacyOp) -> None:
 def set_value(op: LegacyOp) -> None:
     starts, ends, steps = (op.setting(name, f"{name.title()}TensorList") for name in ("starts", "ends", "steps"))
     steps = steps or [1] * len(op.attr("axes"))
-    bounds = {"starts": starts, "ends": _ends(op, starts, ends, steps, []), "steps": steps}
+    bounds = {"starts": starts, "ends": _ends(op, starts, ends, steps, [], stops_short=False), "steps": steps}
     values = saved_values(op)
     op.ignore("dtype", "shape")
     if tensor := op.optional("ValueTensor"):

@@ -82,6 +82,22 @@ def identity(x: Tensor) -> Tensor:
     return x
 
 
+_PRINT_SETTINGS = ("first_n", "message", "summarize", "is_forward", "print_phase")
+
+
+@rule("print", ignore=(*_PRINT_SETTINGS, *(f"print_tensor_{s}" for s in ("name", "type", "shape", "layout", "lod"))))
+def print_(in_: Tensor) -> Tensor:
+    """Nothing is printed."""
+    return in_
+
+
+@rule("assert", ignore=("x1", "summarize"))
+def assert_(x0: Tensor) -> tuple[()]:
+    if x0.const is None or not x0.const.all():
+        g.check(x0, "an assertion of the model does not hold").is_assertion = True
+    return ()
+
+
 @rule("shape64")
 def shape64(input: Tensor) -> Tensor:
     return g.shape(input)

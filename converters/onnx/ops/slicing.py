@@ -83,16 +83,27 @@ def strided_slice(x: Tensor, starts: Tensor, ends: Tensor, strides: Tensor, *, a
 
 @rule("legacy.slice_ends")
 def legacy_slice_ends(
-    starts: g.Sizes, ends: g.Sizes, steps: g.Sizes, *, is_index: list[bool], open_end: bool
+    x: Tensor,
+    starts: g.Sizes,
+    ends: g.Sizes,
+    steps: g.Sizes,
+    *,
+    axes: list[int],
+    is_index: list[bool],
+    open_end: bool,
+    stops_short: bool,
 ) -> Tensor:
     """The ends of a legacy slice, for Python's meaning.
 
-    An index of -1 comes with an end of 0. With `open_end`, an end of -1 lets a backward slice run through index 0.
+    An index of -1 comes with an end of 0. In a backward slice of 2.x, an end of -1 runs through index 0
+    (`open_end`), and no other end does (`stops_short`).
     """
-    last = g.ints(ends)
+    last, is_backward = g.ints(ends), g.ints(steps) < 0
     wraps = g.const(is_index) & g.equal(g.ints(starts), -1) & g.equal(last, 0)
+    if stops_short:
+        last = g.where(is_backward & (last < -1) & (last < -g.gather(g.shape(x), axes)), 0, last)
     if open_end:
-        last = g.where((g.ints(steps) < 0) & g.equal(last, -1), -g.END, last)
+        last = g.where(is_backward & g.equal(last, -1), -g.END, last)
     return g.where(wraps, g.const(g.END), last)
 
 
@@ -166,28 +177,9 @@ def crop(x: Tensor, shape: Tensor, offsets: Tensor) -> Tensor:
     return g.assume(cropped, [None if size == -1 else size for size in items_of(shape) or [None] * x.rank])
 
 
-@rule("legacy.crop")
-def crop_like(x: Tensor, y: Tensor | None, offsets: g.Sizes | None, *, shape: list[int]) -> Tensor:
-    return crop(x, g.ints(shape) if y is None else g.shape(y), g.ints(offsets or []))
-
-
 @rule("pad")
 def pad(x: Tensor, pad_value: Tensor, *, paddings: list[int]) -> Tensor:
     return g.pad(x, dict(enumerate(zip(paddings[::2], paddings[1::2]))), g.cast(pad_value, x.dtype))
-
-
-_PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "edge": "edge"}
-
-
-def _pad_axes(x: Tensor, axes: Sequence[int], paddings: Tensor, mode: str, value: float) -> Tensor:
-    amounts = g.entries(g.assume(paddings, [2 * len(axes)]))
-    widths = dict(zip(axes, zip(amounts[::2], amounts[1::2])))
-    if mode != "circular":
-        return g.pad(x, widths, g.const(value, x.dtype) if mode == "constant" else None, _PAD_MODES[mode])
-    for axis, (before, after) in widths.items():  # CUDA has no Pad that wraps
-        if (before, after) != (0, 0):
-            x = g.gather(x, g.arange(-before, g.dim(x, axis) + after) % g.dim(x, axis), axis)
-    return x
 
 
 @rule("pad3d")
@@ -199,19 +191,16 @@ def pad3d(
     pad_value: float,
     data_format: Literal["NCDHW", "NDHWC"],
 ) -> Tensor:
-    return _pad_axes(x, (4, 3, 2) if data_format == "NCDHW" else (3, 2, 1), paddings, mode, pad_value)
-
-
-@rule("legacy.pad2d")
-def pad2d(
-    x: Tensor,
-    paddings: g.Sizes,
-    *,
-    mode: Literal["constant", "reflect", "edge"],
-    pad_value: float,
-    data_format: Literal["NCHW", "NHWC"],
-) -> Tensor:
-    return _pad_axes(x, (2, 3) if data_format == "NCHW" else (1, 2), g.ints(paddings), mode, pad_value)
+    amounts = g.entries(g.assume(paddings, [6]))
+    widths = dict(zip((4, 3, 2) if data_format == "NCDHW" else (3, 2, 1), zip(amounts[::2], amounts[1::2])))
+    if mode == "constant":
+        return g.pad(x, widths, g.const(pad_value, x.dtype))
+    if mode != "circular":
+        return g.pad(x, widths, mode="edge" if mode == "replicate" else mode)
+    for axis, (before, after) in widths.items():  # CUDA has no Pad that wraps
+        if (before, after) != (0, 0):
+            x = g.gather(x, g.arange(-before, g.dim(x, axis) + after) % g.dim(x, axis), axis)
+    return x
 
 
 @rule("legacy.pad_constant_like")
