@@ -74,6 +74,11 @@ class Predictor:
             self._runner(self._default)
 
     @property
+    def program(self) -> Program:
+        """A copy of the model that this runs."""
+        return self._program.copy()
+
+    @property
     def device(self) -> str:
         """The device in use: "cpu" or "cuda:N"."""
         return self._settings.device

@@ -6,6 +6,8 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from modelio import calling
+
 __version__ = "0.1.0"
 
 if not os.path.isdir(os.path.join(__path__[0], "converters")):
@@ -80,3 +82,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return list(__all__)
+
+
+calling.call.make_predictor = lambda program: __getattr__("Predictor")(program, device="cpu")

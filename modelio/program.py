@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from modelio import pir
+from modelio import calling, pir
 from modelio.desc import ProgramDesc, VarDesc, VarKind
 from modelio.params import Params
 from modelio.pir import PirProgram, PirType
@@ -99,6 +99,10 @@ class Program:
     def copy(self) -> Program:
         """Return a Program that can be edited on its own. The weights' data is shared."""
         return Program(self.ir.copy(), Params(self.params), self.format, path=self.path, layout=self.layout)
+
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
+        """Run on the CPU and return the output, or a tuple of several. In `modelio.trace`, join the traced model."""
+        return calling.call(self, inputs, named)
 
     def __repr__(self) -> str:
         inputs, outputs = ([spec.name for spec in specs] for specs in (self.inputs, self.outputs))

@@ -1,0 +1,1 @@
+"""Tracing of NumPy functions into a canonical program. It needs no Paddle."""

@@ -1,0 +1,77 @@
+"""Rewrite an expression so that what Python would decide for itself goes through the interpreter."""
+
+from __future__ import annotations
+
+import ast
+import copy
+from types import CodeType
+from typing import Any
+
+INTERPRETER = "__interpreter__"
+
+
+def compile_expression(node: ast.expr, file: str, *, test: bool = False) -> CodeType:
+    """With `test`, only the expression's truth matters."""
+    rewriter, node = _Rewriter(), copy.deepcopy(node)
+    body = rewriter.condition(node) if test else rewriter.visit(node)
+    return compile(ast.fix_missing_locations(ast.Expression(body)), file, "eval", dont_inherit=True)
+
+
+def _call(method: str, at: ast.AST, *arguments: Any) -> ast.Call:
+    function = ast.Attribute(ast.Name(INTERPRETER, ast.Load()), method, ast.Load())
+    nodes = [item if isinstance(item, ast.expr) else ast.Constant(item) for item in arguments]
+    return ast.copy_location(ast.Call(function, nodes, []), at)
+
+
+def _later(node: ast.expr) -> ast.expr:
+    return ast.copy_location(ast.Lambda(ast.arguments([], [], None, [], [], None, []), node), node)
+
+
+class _Rewriter(ast.NodeTransformer):
+    def condition(self, node: ast.expr) -> ast.expr:
+        if isinstance(node, ast.BoolOp):
+            return self._boolean(node, list(map(self.condition, node.values)))
+        return _call("truth", node, self.visit(node))
+
+    def _boolean(self, node: ast.BoolOp, operands: list[ast.expr]) -> ast.expr:
+        result = operands[-1]
+        for operand in reversed(operands[:-1]):
+            result = _call("both" if isinstance(node.op, ast.And) else "either", node, operand, _later(result))
+        return result
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        return self._boolean(node, list(map(self.visit, node.values)))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        return (
+            _call("negate", node, self.condition(node.operand))
+            if isinstance(node.op, ast.Not)
+            else self.generic_visit(node)
+        )
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
+        arms = [_later(self.visit(arm)) for arm in (node.body, node.orelse)]
+        return _call("choose", node, self.condition(node.test), *arms)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        links = [
+            (ast.Constant(type(op).__name__), _later(self.visit(item))) for op, item in zip(node.ops, node.comparators)
+        ]
+        return _call("compare", node, self.visit(node.left), *(part for link in links for part in link))
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        self.generic_visit(node)
+        call = _call("call", node, node.func, *node.args)
+        call.keywords = node.keywords
+        return call
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        self.generic_visit(node)
+        return _call("getitem", node, node.value, node.slice) if isinstance(node.ctx, ast.Load) else node
+
+    def visit_Slice(self, node: ast.Slice) -> ast.expr:
+        self.generic_visit(node)
+        return _call("slice", node, node.lower, node.upper, node.step)
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return _call("read", node, node, node.id) if isinstance(node.ctx, ast.Load) else node

@@ -1,0 +1,260 @@
+"""Run the model eagerly, and watch each run: its lines, its branches, and what it changes."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import numbers
+import re
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+from typing import Any
+
+import numpy as np
+
+from modelio.converters.dygraph import snapshots, source
+from modelio.converters.dygraph.instrument import Record, Recorder, Site
+from modelio.converters.dygraph.kinds import Suspect, Weight
+from modelio.converters.dygraph.source import Place
+from modelio.converters.dygraph.subject import Subject
+from modelio.converters.dygraph.taint import Taint
+
+_LINE_LIMIT = 50_000  # of a generated probe: it may never leave a loop that real inputs do
+_LOCATE_SECONDS = 5.0
+
+
+@dataclass
+class Rejection:
+    """The exception of an eager run."""
+
+    message: str
+    place: Place | None
+    unbound: str | None = None  # the variable, when one was read before it was set
+
+
+@dataclass
+class Run:
+    """`outputs` holds arrays for tensors, and Python numbers as they are. `noisy` lists those that are random."""
+
+    inputs: list[np.ndarray]
+    given: bool
+    record: Record
+    outputs: list[Any] = field(default_factory=list)
+    rejection: Rejection | None = None
+    noisy: set[int] = field(default_factory=set)
+    seconds: float = 0.0
+    rehearsals: list[Run] = field(default_factory=list)  # the same input, before its functions were instrumented
+
+    @property
+    def accepted(self) -> bool:
+        return self.rejection is None
+
+    def release(self) -> None:
+        self.inputs, self.outputs, self.rehearsals = [], [], []
+
+
+class _Endless(BaseException):
+    """Not an `Exception`, so that the model's own handlers let it through."""
+
+
+class Runner:
+    """Calls the subject, and gathers what all of its runs showed."""
+
+    def __init__(self, subject: Subject, recorder: Recorder, before_run: Callable[[], bool] = lambda: True) -> None:
+        self.subject, self.recorder, self._before_run = subject, recorder, before_run
+        self.suspects: dict[Suspect, None] = {}
+        self.functions: dict[tuple[str, str, int], tuple[CodeType, dict[str, Taint]]] = {}  # with tensor parameters
+        self.records: list[Record] = []
+        self.literals: set[int] = set()
+        self._snapshots = snapshots.Snapshots(subject.tensor_version, subject.members)
+        self._roots: dict[str, Callable[[], Any]] = {"self": lambda: subject.model}
+        self._state: dict[str, Hashable] | None = None
+        self._explained: set[str] = set()
+        self._is_user: dict[CodeType, bool] = {}
+        self._new_code: list[CodeType] = []
+        self._lines_left = 0.0
+        self._line_limit = _LINE_LIMIT
+        self._on_line: Callable[[FrameType, str], None] | None = None
+        self._first_gaps: dict[tuple[Site, int], set[float]] = defaultdict(set)
+        self._on_tensors: set[Site] = set()
+        self._outcomes: dict[Site, set[frozenset[str]]] = defaultdict(set)
+
+    def report(self, suspect: Suspect) -> None:
+        self.suspects[suspect] = None
+
+    def run(self, inputs: Sequence[np.ndarray], *, given: bool = False) -> Run:
+        rehearsals: list[Run] = []
+        while True:
+            run = self._watched_run(list(inputs), given)
+            codes, self._new_code = self._new_code, []
+            # The first input always runs twice, which shows a model that remembers.
+            if not self.recorder.instrument(codes) and (self.records or rehearsals):
+                break
+            rehearsals.append(run)
+        run.rehearsals = rehearsals
+        self.records.append(run.record)
+        self._on_tensors |= run.record.on_tensors
+        for gauge, gaps in run.record.gaps.items():
+            self._first_gaps[gauge].add(gaps[0])
+        for site, outcomes in run.record.outcomes.items():
+            self._outcomes[site].add(frozenset(outcomes))
+        return run
+
+    def moving_gauges(self) -> dict[tuple[Site, int], bool]:
+        """The comparisons and loops whose numbers depend on the input, and whether those are whole."""
+        moving = {gauge: gaps for gauge, gaps in self._first_gaps.items() if len(gaps) > 1}
+        return {gauge: all(float(gap).is_integer() for gap in gaps) for gauge, gaps in moving.items()}
+
+    def steered(self) -> set[Site]:
+        """The conditions, assertions and loops that the input has a say in."""
+        moving = {gauge[0] for gauge in self.moving_gauges()}
+        lines = {site.place for site in moving if site.kind != "loop"}
+        lines |= {suspect.place for suspect in self.suspects if suspect.kind == "tensor-escape" and suspect.place}
+        steered = self._on_tensors | {site for site in moving if site.kind == "loop"}
+        for site, patterns in self._outcomes.items():
+            if site.kind != "loop":
+                test = self.recorder.nodes[site].test  # type: ignore[attr-defined]
+                spanned = (Place(site.file, line) for line in range(test.lineno, test.end_lineno + 1))
+                if len(patterns) > 1 or not lines.isdisjoint(spanned):
+                    steered.add(site)
+        return steered
+
+    def _watched_run(self, inputs: list[np.ndarray], given: bool) -> Run:
+        if not self._before_run():
+            return Run(inputs, given, Record(), rejection=Rejection("the process died", None))
+        before = self._state or self._snapshot()
+        known_roots = len(self._roots)
+        generator = self.subject.random_state()
+        run = self._call(inputs, given)
+        if run.accepted and self.subject.random_state() != generator:
+            for again in [self._call(inputs, given) for _ in range(6)]:
+                pairs = enumerate(zip(run.outputs, again.outputs))
+                run.noisy |= {index for index, (one, other) in pairs if not np.array_equal(one, other)}
+        self._state = self._snapshot()
+        if len(self._roots) == known_roots:
+            paths = [path for path in snapshots.changed(before, self._state) if _stem(path) not in self._explained]
+        else:  # roots found in this run have no earlier state
+            paths = [path for path in snapshots.changed(before, self._state) if path in before or path[:5] == "self."]
+        if paths:
+            self._explain(paths, run)
+            self._state = self._snapshot()
+        return run
+
+    def _snapshot(self) -> dict[str, Hashable]:
+        return self._snapshots.take({name: get() for name, get in self._roots.items()})
+
+    def _call(self, inputs: list[np.ndarray], given: bool) -> Run:
+        self._lines_left = budget = float("inf") if given else self._line_limit
+        outputs, rejection = [], None
+        start, previous = time.perf_counter(), sys.gettrace()
+        sys.settrace(self._trace_call)
+        try:
+            outputs = source.call_model(self.subject.call, inputs)
+        except _Endless as error:
+            rejection = Rejection("it does not leave a loop", source.raised_at(error))
+        except (Exception, SystemExit) as error:
+            name = re.search(r"'(\w+)'", str(error)) if isinstance(error, UnboundLocalError) else None
+            rejection = Rejection(source.describe(error), source.raised_at(error), name[1] if name else None)
+        finally:
+            sys.settrace(previous)
+        if rejection is None and not given:
+            self._line_limit = max(self._line_limit, min(int(budget - self._lines_left) * 4, 20 * _LINE_LIMIT))
+        arrays = [self._output(leaf) for leaf in outputs]
+        return Run(inputs, given, self.recorder.take(), arrays, rejection, seconds=time.perf_counter() - start)
+
+    def _output(self, leaf: Any) -> Any:
+        array = self.subject.as_array(leaf)
+        return np.array(array) if array is not None else leaf if isinstance(leaf, numbers.Number) else None
+
+    def _trace_call(self, frame: FrameType, _event: str, _argument: Any) -> Any:
+        code = frame.f_code
+        if code not in self._is_user:
+            self._is_user[code] = source.is_user(frame) and not _in_import(frame)
+            if self._is_user[code]:
+                self._meet(frame)
+        return self._trace_line if self._is_user[code] else None
+
+    def _meet(self, frame: FrameType) -> None:
+        """Note a function of the user's on its first call: its tensors, and the outer variables that it can change."""
+        code, namespace = frame.f_code, frame.f_globals
+        self._new_code.append(code)
+        tensors = {
+            name: Taint.VALUE for name, value in frame.f_locals.items() if self.subject.as_array(value) is not None
+        }
+        self.functions.setdefault((code.co_filename, code.co_name, code.co_firstlineno), (code, tensors))
+        for name in code.co_names:
+            if name in namespace:
+                self._roots.setdefault(name, lambda name=name: namespace.get(name))  # type: ignore[misc]
+        entry = getattr(self.subject.model, "__code__", None)
+        for name, cell in zip(code.co_freevars, self.subject.model.__closure__ or ()) if entry is code else ():
+            self._roots.setdefault(name, lambda cell=cell: cell.cell_contents)  # type: ignore[misc]
+        tree = source.parse(code.co_filename) if code.co_filename not in self.recorder.trees else None
+        tree = self.recorder.trees.setdefault(code.co_filename, tree)
+        if tree is not None and (node := source.node_of(code, tree)) is not None:
+            keys = [key for item in ast.walk(node) if isinstance(item, ast.Dict) for key in item.keys]
+            self.literals |= {key.value for key in keys if isinstance(key, ast.Constant) and type(key.value) is int}
+
+    def _trace_line(self, frame: FrameType, event: str, _argument: Any) -> Any:
+        if self._on_line is not None:
+            self._on_line(frame, event)
+        if event == "line":
+            self.recorder.record.lines.add(source.place_of(frame))
+            self._lines_left -= 1
+            if self._lines_left < 0:
+                raise _Endless
+        return self._trace_line
+
+    def _explain(self, paths: list[str], run: Run) -> None:
+        """Find the lines that changed the state, by running again with a snapshot after each line."""
+        places: dict[str, Place] = {}
+        state, current = self._snapshot(), None
+        deadline = time.monotonic() + _LOCATE_SECONDS
+
+        def on_line(frame: FrameType, event: str) -> None:
+            nonlocal state, current
+            if time.monotonic() < deadline:
+                before, state = state, self._snapshot()
+                for path in snapshots.changed(before, state) if current else ():
+                    places.setdefault(_stem(path), current)
+            running = source.user_frame(frame.f_back) if event == "return" and frame.f_back else frame
+            current = source.place_of(running) if running else None
+
+        self._on_line = on_line
+        with contextlib.ExitStack() as stack:
+            stack.callback(setattr, self, "_on_line", None)
+            self._call(run.inputs, run.given)
+        for stem in dict.fromkeys(map(_stem, paths)):
+            if stem in self._explained:
+                continue
+            self._explained.add(stem)
+            place = places.get(stem) or _assignment_of(stem, run.record.lines) or self.subject.definition
+            if stem == snapshots.GENERATORS:
+                self.report(Suspect("python-random", place, "a random number is drawn in Python"))
+            else:
+                # A change that does not recur is most often a cache.
+                weight = Weight.LIKELY if stem in places else Weight.HINT
+                self.report(Suspect("state-mutation", place, f"`{stem}` changes during a call", weight))
+
+
+def _stem(path: str) -> str:
+    """A path without its last subscripts: one list is one piece of state."""
+    return re.sub(r"(\[[^\]]*\])+$", "", path)
+
+
+def _assignment_of(path: str, lines: set[Place]) -> Place | None:
+    name = re.escape(path.rpartition(".")[2])
+    pattern = re.compile(rf"\b{name}\b(\[.*\])?\s*([-+*/]?=[^=]|\.\w+\()")
+    return next((place for place in sorted(lines) if pattern.search(place.text())), None)
+
+
+def _in_import(frame: FrameType | None) -> bool:
+    """Whether a frame belongs to a module that the model imports lazily."""
+    while frame is not None and frame.f_code is not source.call_model.__code__:
+        if frame.f_code.co_name == "<module>":
+            return True
+        frame = frame.f_back
+    return False

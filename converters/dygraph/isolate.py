@@ -1,0 +1,132 @@
+"""Run a job in a forked copy of this process, so that it can neither change nor kill the original."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import os
+import pickle
+import random
+import re
+import signal
+import sys
+import tempfile
+import time
+import traceback
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Generic, Self, TypeVar
+
+from modelio.converters.dygraph.source import Place
+from modelio.errors import ModelioError
+
+T = TypeVar("T")
+TIME_LIMIT = 1800.0  # seconds
+_TIMED_OUT = "did not finish"
+_STACK_LINE = re.compile(r'File "(.+)", line (\d+) in ')
+
+
+class Crash(Exception):
+    """The child died or ran out of time. `stack` is where it was, innermost first."""
+
+    def __init__(self, how: str, stack: list[Place]) -> None:
+        super().__init__(how)
+        self.stack = stack
+        self.timed_out = how.startswith(_TIMED_OUT)
+
+
+class Child(Generic[T]):
+    """A job that starts at once and runs beside the caller. Its result must pickle; what it prints is dropped."""
+
+    def __init__(self, job: Callable[[], T], time_limit: float = TIME_LIMIT) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="modelio-")
+        self._result, self._log = Path(self._folder.name, "result"), Path(self._folder.name, "log")
+        self._limit, self._start = time_limit, time.monotonic()
+        generator = random.getstate()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads alive
+            self._pid = os.fork()
+        if self._pid == 0:
+            try:
+                random.setstate(generator)  # fork reseeds it
+                self._serve(job)
+            finally:
+                os._exit(0)
+
+    def _serve(self, job: Callable[[], T]) -> None:
+        log = open(self._log, "w", encoding="utf-8", errors="replace")  # noqa: SIM115 (open until the process ends)
+        for descriptor in (1, 2):
+            os.dup2(log.fileno(), descriptor)
+        sys.stdout = sys.stderr = log
+        warnings.simplefilter("ignore")
+        faulthandler.disable()
+        faulthandler.enable(log, all_threads=False)
+        faulthandler.register(signal.SIGUSR1, log, all_threads=False)
+        outcome: tuple[T | None, Exception | None]
+        try:
+            outcome = job(), None
+        except ModelioError as error:
+            outcome = None, error
+        except Exception:
+            outcome = None, RuntimeError(f"in modelio's child process:\n{traceback.format_exc()}")
+        with self._result.with_suffix(".part").open("wb") as stream:
+            pickle.dump(outcome, stream, pickle.HIGHEST_PROTOCOL)
+        self._result.with_suffix(".part").rename(self._result)
+
+    def result(self) -> T:
+        """Wait for the job. Raises what it raised, or `Crash`."""
+        with self:
+            how = self._wait()
+            if not self._result.exists():
+                text = self._log.read_text("utf-8", "replace") if self._log.exists() else ""
+                stack = _STACK_LINE.findall(text.rpartition("most recent call first")[2])
+                raise Crash(how, [Place(file, int(line)) for file, line in stack])
+            with self._result.open("rb") as stream:
+                value, error = pickle.load(stream)
+        if error is not None:
+            raise error
+        return value
+
+    def _wait(self) -> str:
+        while True:
+            pid, status = os.waitpid(self._pid, os.WNOHANG)
+            if pid:
+                self._pid = 0
+                code = os.waitstatus_to_exitcode(status)
+                return f"died ({signal.strsignal(-code)})" if code < 0 else "exited early"
+            if time.monotonic() - self._start > self._limit:
+                os.kill(self._pid, signal.SIGUSR1)  # for its stack
+                time.sleep(0.1)
+                return f"{_TIMED_OUT} in {self._limit:.0f} seconds"
+            time.sleep(0.003)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._pid:
+            with contextlib.suppress(ProcessLookupError, ChildProcessError):
+                os.kill(self._pid, signal.SIGKILL)
+                os.waitpid(self._pid, 0)
+            self._pid = 0
+        self._folder.cleanup()
+
+
+class Inline(Generic[T]):
+    """Stands in for `Child` where a process cannot fork: on Windows, or once it holds a GPU."""
+
+    def __init__(self, job: Callable[[], T], time_limit: float = TIME_LIMIT) -> None:
+        del time_limit  # nothing can stop the job
+        self._job = job
+
+    def result(self) -> T:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return self._job()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass

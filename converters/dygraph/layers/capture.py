@@ -1,0 +1,139 @@
+"""Convert a layer with Paddle's own converter, watching for code that the converter does not reach."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import paddle
+from paddle.jit.dy2static import origin_info, program_translator, utils
+
+from modelio.converters.dygraph import source
+from modelio.converters.dygraph.kinds import Suspect
+from modelio.converters.dygraph.patching import patched
+from modelio.converters.dygraph.source import Place
+from modelio.converters.dygraph.subject import Capture
+
+_LINE_MAP = "lines.jsonl"
+
+
+class _Unconverted(paddle.nn.Layer):
+    """Paddle refuses a `forward` without source code, but runs that of a sublayer as it is."""
+
+    def __init__(self, layer: Any) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, *arguments: Any) -> Any:
+        return self.layer(*arguments)
+
+
+def capture(model: Any, function: Callable[..., Any], arguments: list[Any], folder: Path) -> Capture:
+    """Save a layer or function; `arguments` holds Paddle's input specs."""
+    result = Capture()
+    if isinstance(model, paddle.nn.Layer) and not _has_source(function):
+        model = _Unconverted(model)
+    with _watching(result.suspects.append, folder):
+        try:
+            source.call_model(paddle.jit.save, model, str(folder / "model"), input_spec=arguments)
+        except (Exception, SystemExit) as error:
+            result.failure = _failure(error, folder)
+            return result
+    result.path = next(path for path in (folder / "model.json", folder / "model.pdmodel") if path.exists())
+    return result
+
+
+def locate(stack: Sequence[Place], folder: Path) -> Place | None:
+    """The user's line for the innermost frame of converted code on a stack."""
+    with contextlib.suppress(OSError):
+        rows = map(json.loads, (folder / _LINE_MAP).read_text("utf-8").splitlines())
+        origins = {Place(*row[:2]): Place(*row[2:]) for row in rows}
+        return next((origins[place] for place in stack if place in origins), None)
+    return None
+
+
+def _has_source(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.getsource(function)
+    except (OSError, TypeError):
+        return False
+    return True
+
+
+def _failure(error: BaseException, folder: Path) -> Suspect:
+    data = getattr(error, "error_data", None)
+    if data is None:
+        place, message = source.raised_at(error), source.describe(error)
+    else:
+        place = locate([Place(frame.filename, frame.lineno) for frame in reversed(data.origin_traceback)], folder)
+        inner = source.raised_at(data.error_value)  # in code that was not converted
+        place = inner if inner and not inner.file.startswith(str(folder)) else place
+        message = source.describe(data.error_value)
+    if place is not None and place.file.startswith(str(folder)):
+        place = locate([place], folder)
+    if re.search("feed_var create by|doesn't exist in pruned", message):
+        message = "an input has no effect on the outputs of the graph"
+    return Suspect("capture-failed", place, f"Paddle's converter failed: {message}")
+
+
+@contextlib.contextmanager
+def _watching(report: Callable[[Suspect], None], folder: Path) -> Iterator[None]:
+    def line_of(frame: FrameType) -> Place | None:
+        place = source.place_of(frame)
+        origin = origin_info.global_origin_info_map.get(place)
+        if origin is not None:
+            return Place(*origin.location.line_location)
+        return None if place.file.startswith(str(folder)) else place
+
+    def truth_hook(original: Callable[[Any], bool] | None) -> Callable[[Any], bool]:
+        def truth(value: Any) -> bool:
+            caller = sys._getframe(1)
+            if not source.is_framework(caller) and (frame := source.user_frame(caller)) and (place := line_of(frame)):
+                where = "here" if frame is caller else f"inside `{caller.f_globals['__name__']}`"
+                report(Suspect("unconverted-code", place, f"Python takes the truth of a tensor {where}, unconverted"))
+            return original(value) if original else True
+
+        return truth
+
+    def shape_hook(original: property) -> property:
+        def shape(value: Any) -> Any:
+            dims, caller = original.__get__(value), sys._getframe(1)
+            if source.is_user(caller) and -1 in dims and (place := line_of(caller)):
+                axes = [int(axis) for axis in re.findall(r"\.shape\[(-?\d+)\]", place.text())]
+                if not axes or any(-len(dims) <= axis < len(dims) and dims[axis] == -1 for axis in axes):
+                    message = f"this code is not converted, so it reads the shape as {list(dims)}"
+                    report(Suspect("dynamic-dim-as-int", place, message, quiet=not axes))
+            return dims
+
+        return property(shape, original.fset)
+
+    def keep_line_map(original: Callable[..., Any]) -> Callable[..., Any]:
+        # On disk, where it outlives a crash.
+        written: set[Any] = set()
+
+        def update(*args: Any, **kwargs: Any) -> Any:
+            result, origins = original(*args, **kwargs), origin_info.global_origin_info_map
+            with (folder / _LINE_MAP).open("a", encoding="utf-8") as stream:
+                for key in origins.keys() - written:
+                    print(json.dumps([*key, *origins[key].location.line_location]), file=stream)
+            written.update(origins)
+            return result
+
+        return update
+
+    uses_pir = paddle.framework.use_pir_api()
+    value_type = paddle.pir.Value if uses_pir else paddle.static.Variable
+    with (
+        patched(value_type, "__bool__", truth_hook),
+        patched(value_type, "shape", shape_hook),
+        patched(program_translator, "create_and_update_origin_info_map", keep_line_map),
+        patched(utils, "get_temp_dir", lambda _: lambda: str(folder)),
+    ):
+        yield

@@ -1,0 +1,240 @@
+"""The eager half of a check: the probes and their outputs, branch coverage, and the suspects."""
+
+from __future__ import annotations
+
+import ast
+import mmap
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from modelio.converters.dygraph import source
+from modelio.converters.dygraph.eager import Run, Runner
+from modelio.converters.dygraph.instrument import Recorder, Site
+from modelio.converters.dygraph.kinds import Suspect, Weight, one_per_line
+from modelio.converters.dygraph.probes import Space
+from modelio.converters.dygraph.search import Search
+from modelio.converters.dygraph.source import Place
+from modelio.converters.dygraph.subject import Subject
+from modelio.converters.dygraph.syntax import Rules, read_after
+from modelio.converters.dygraph.taint import Flow
+from modelio.findings import Branch
+
+_OUTCOMES = {"if": ("true", "false"), "loop": ("zero", "one", "many")}
+
+
+@dataclass
+class Study:
+    runs: list[Run]
+    suspects: list[Suspect]
+    branches: list[Branch]
+    # The runs that eager mode refuses for a reason that the graph must share, with that reason.
+    refusals: list[tuple[Run, Suspect]] = field(default_factory=list)
+
+
+class Progress:
+    """The number of the current eager run, in memory shared with the child, so that a fatal probe can be skipped."""
+
+    def __init__(self) -> None:
+        self._memory = mmap.mmap(-1, 8)
+        self.fatal: set[int] = set()
+
+    @property
+    def current(self) -> int:
+        return int.from_bytes(self._memory[:])
+
+    def restart(self) -> None:
+        self._memory[:] = bytes(8)
+
+    def advance(self) -> bool:
+        self._memory[:] = (self.current + 1).to_bytes(8)
+        return self.current not in self.fatal
+
+
+def study(subject: Subject, examples: Sequence[Sequence[np.ndarray]], progress: Progress) -> Study:
+    progress.restart()
+    space = Space(subject.signature.specs, examples)
+    recorder = Recorder(subject.as_array)
+    runner = Runner(subject, recorder, progress.advance)
+    search = Search(runner, space)
+    with recorder, subject.eager(runner.report):
+        search.explore()
+    runs, steered = search.kept, runner.steered()
+    flows = _flows(runner)
+    steered |= _steered_by_syntax(runner, flows)
+    # Where several name one line, the earlier knows more about it.
+    suspects = [
+        *_join_suspects(runner, steered, flows, runs),
+        *_rule_suspects(runner, steered, flows),
+        *runner.suspects,
+    ]
+    branches = _branches(steered, runs)
+    suspects += [*_unreached(branches, runs), *_unvaried(space, runs, subject.definition)]
+    if any(run.noisy for run in runs):
+        suspects.append(Suspect("random-op", subject.definition, "the model draws random numbers", Weight.NOTE))
+    return Study(runs, one_per_line(suspects), branches, list(_refusals(runs, suspects)))
+
+
+def rerun(subject: Subject, inputs: Sequence[Sequence[np.ndarray]]) -> list[Run]:
+    """Eager runs of the given inputs, on a model as fresh as that of `study`."""
+    recorder = Recorder(subject.as_array)
+    runner = Runner(subject, recorder)
+    with recorder, subject.eager(runner.report):
+        return [runner.run(item) for item in inputs]
+
+
+def _flows(runner: Runner) -> list[tuple[str, Flow]]:
+    flows = []
+    for code, tensors in runner.functions.values():
+        tree = runner.recorder.trees.get(code.co_filename)
+        if tree is not None and isinstance(node := source.node_of(code, tree), ast.FunctionDef):
+            flows.append((code.co_filename, Flow(node, tensors)))
+    return flows
+
+
+def _steered_by_syntax(runner: Runner, flows: list[tuple[str, Flow]]) -> set[Site]:
+    """Conditions on a flag that was computed from a comparison of input-dependent numbers on an earlier line."""
+    moving = {gauge[0].place for gauge in runner.moving_gauges() if gauge[0].kind != "loop"}
+    visited = {site for record in runner.records for site in record.outcomes}
+    steered = set()
+    for file, flow in flows:
+        assignments = [
+            node for node in flow.nodes if isinstance(node, ast.Assign) and Place(file, node.lineno) in moving
+        ]
+        flags = source.assigned_names(*assignments)
+        for node in flow.nodes:
+            if isinstance(node, ast.If | ast.IfExp) and flow.steering(node):
+                if any(getattr(item, "id", None) in flags for item in ast.walk(node.test)):
+                    steered.add(Site(file, node.lineno, node.col_offset, "if"))
+    return steered & visited
+
+
+def _rule_suspects(runner: Runner, steered: set[Site], flows: list[tuple[str, Flow]]) -> Iterator[Suspect]:
+    observed: dict[str, dict[int, bool]] = defaultdict(dict)
+    for site in {site for record in runner.records for site in record.outcomes}:
+        observed[site.file][site.line] = observed[site.file].get(site.line, False) or site in steered
+    for file, flow in flows:
+        dead = _dead_lines(file, flow, observed[file], runner)
+        for suspect in Rules(file, flow, observed[file]).apply():
+            if suspect.place is not None and suspect.place.line not in dead:
+                yield suspect
+
+
+def _dead_lines(file: str, flow: Flow, observed: dict[int, bool], runner: Runner) -> set[int]:
+    """The lines that the model's configuration switches off, such as those for training."""
+    ran = {place.line for record in runner.records for place in record.lines if place.file == file}
+    dead: set[int] = set()
+    for node in flow.nodes:
+        if isinstance(node, ast.If) and observed.get(node.lineno) is False:
+            for arm in filter(None, (node.body, node.orelse)):
+                span = range(arm[0].lineno, (arm[-1].end_lineno or 0) + 1)
+                if ran.isdisjoint(span):
+                    dead.update(span)
+    return dead
+
+
+def _join_suspects(
+    runner: Runner, steered: set[Site], flows: list[tuple[str, Flow]], runs: list[Run]
+) -> Iterator[Suspect]:
+    """Variables and results whose type depends on the way that a condition or loop went."""
+    held: dict[tuple[Site, str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for record in runner.records:
+        for site, outcome, name, kind in record.joins:
+            held[site, name][outcome].add(kind)
+    statements = {
+        (file, node.lineno, node.col_offset): (node, flow)
+        for file, flow in flows
+        for node in flow.nodes
+        if isinstance(node, ast.If | ast.For | ast.While)
+    }
+    for (site, name), by_outcome in sorted(held.items()):
+        if site not in steered or site[:3] not in statements:
+            continue
+        node, flow = statements[site[:3]]
+        first, second = (by_outcome[side] for side in (("true", "false") if site.kind == "if" else ("before", "after")))
+        if not first or not second or first == second or not read_after(node, name, flow.nodes):
+            continue
+        one, other = min(first - second or first), min(second - first or second)
+        if site.kind == "loop":
+            if "unset" not in (one, other):
+                stores = [item for item in source.own_nodes(*node.body) if getattr(item, "id", None) == name]
+                place = Place(site.file, min(getattr(item, "lineno", site.line) for item in stores))
+                message = f"`{name}` is {one} before the loop and {other} after it"
+                yield Suspect("branch-mismatch", place, message, quiet=True)
+        elif "unset" in (one, other):
+            yield Suspect(
+                "one-branch-variable", site.place, f"`{name}` is assigned in one arm only, and used afterwards"
+            )
+        else:
+            message = f"`{name}` is {one} when this holds, and {other} when it does not"
+            yield Suspect("branch-mismatch", site.place, message, quiet=True)
+    for site in sorted(steered):
+        results: dict[str, set[str]] = defaultdict(set)
+        for run in runs:
+            if run.accepted and len(outcomes := run.record.outcomes.get(site, set())) == 1:
+                results[min(outcomes)].add(", ".join(map(runner.recorder.kind_of, map(_as_tensor, run.outputs))))
+        if results["true"] and results["false"] and results["true"].isdisjoint(results["false"]):
+            message = (
+                f"the result is {min(results['true'])} when this holds, and {min(results['false'])} when it does not"
+            )
+            yield Suspect("branch-mismatch", site.place, message)
+
+
+def _as_tensor(output: object) -> object:
+    return f"{output.dtype} of rank {output.ndim}" if isinstance(output, np.ndarray) else output
+
+
+def _branches(steered: set[Site], runs: list[Run]) -> list[Branch]:
+    branches = []
+    for site in sorted(site for site in steered if site.kind in _OUTCOMES):
+        # An arm that raises is reached, although its run has no outputs.
+        counted = [run for run in runs if run.accepted or (run.rejection and _is_deliberate(run.rejection.place))]
+        seen = {outcome for run in counted for outcome in run.record.outcomes.get(site, ())}
+        reached = tuple(outcome for outcome in _OUTCOMES[site.kind] if outcome in seen)
+        missed = tuple(outcome for outcome in _OUTCOMES[site.kind] if outcome not in seen)
+        branches.append(Branch(site.file, site.line, site.kind, reached, missed))
+    return branches
+
+
+def _is_deliberate(place: Place | None) -> bool:
+    return place is not None and place.text().startswith("raise")
+
+
+def _unreached(branches: list[Branch], runs: list[Run]) -> Iterator[Suspect]:
+    if not any(run.accepted for run in runs):
+        return
+    for branch in branches:
+        place = Place(branch.file, branch.line)
+        if branch.kind == "if" and branch.missed:
+            message = f"no input was found that makes this condition {' or '.join(branch.missed)}"
+            yield Suspect("unreached-branch", place, message, Weight.NOTE)
+        elif branch.kind == "loop" and not {"one", "many"} & set(branch.reached):
+            yield Suspect("unreached-branch", place, "no input was found that enters this loop", Weight.NOTE)
+
+
+def _unvaried(space: Space, runs: list[Run], place: Place | None) -> Iterator[Suspect]:
+    sizes = [space.sizes_of(run.inputs) for run in runs if run.accepted]
+    stuck = [
+        f"axis {pairs[0][1]} of {space.specs[pairs[0][0]].name!r} ({column[0]})"
+        for pairs, column in zip(space.free, zip(*sizes))
+        if len(set(column)) == 1
+    ]
+    if stuck:
+        yield Suspect("unvaried-dim", place, f"eager mode accepted only one size for {', '.join(stuck)}", Weight.NOTE)
+
+
+def _refusals(runs: list[Run], suspects: list[Suspect]) -> Iterator[tuple[Run, Suspect]]:
+    for run in runs:
+        if run.rejection is None:
+            continue
+        for suspect in suspects:
+            if (
+                suspect.kind == "raise-or-assert"
+                and suspect.place == run.rejection.place
+                and not suspect.quiet
+                or suspect.kind == "one-branch-variable"
+                and suspect.message.startswith(f"`{run.rejection.unbound}`")
+            ):
+                yield run, suspect
