@@ -23,7 +23,7 @@ def reporting() -> Iterator[None]:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # a name need not fit the terminal's encoding
     try:
-        with _plain_warnings(), _termination_as_interrupt():
+        with _plain_warnings():
             yield
             sys.stdout.flush()
     except (click.ClickException, click.exceptions.Exit, click.Abort):
@@ -71,7 +71,7 @@ def _plain_warnings() -> Iterator[None]:
 
 
 @contextmanager
-def _termination_as_interrupt() -> Iterator[None]:
+def termination_as_interrupt() -> Iterator[None]:
     """Let `kill` unwind as Ctrl-C does, so that a write in progress is rolled back."""
     if threading.current_thread() is not threading.main_thread():
         yield

@@ -12,7 +12,8 @@ import click
 import numpy as np
 
 from modelio import state_edit
-from modelio.cli.common import PATH, force_option, format_shape, params_option, safe
+from modelio.cli.common import PATH, ListsCommand, force_option, format_shape, params_option, safe
+from modelio.cli.reporting import termination_as_interrupt
 from modelio.converters import edit
 from modelio.converters.saving import destination_format, save
 from modelio.errors import FormatError, ModelioError
@@ -78,7 +79,7 @@ class _Edits:
         return [(dtype, name or None) for name, _, dtype in (text.rpartition("=") for text in self.dtypes)]
 
 
-@click.command("save")
+@click.command("save", cls=ListsCommand)
 @click.argument("source", metavar="SRC", type=PATH)
 @click.argument("destination", metavar="DEST", type=PATH)
 @params_option
@@ -116,9 +117,10 @@ class _Edits:
     help="Fix or free (-1) an input's dimensions.",
 )
 @click.option("--for-inference", is_flag=True, help="Turn a training program into an inference model.")
-@click.option("--outputs", multiple=True, metavar="VAR", help="An output for --for-inference.")
+@click.option("--outputs", multiple=True, metavar="VAR...", help="The outputs for --for-inference.")
 @click.option("--strip", is_flag=True, help="Remove call stacks, which hold source paths.")
 @force_option
+@termination_as_interrupt()
 def command(source: Path, destination: Path, params: Path | None, force: bool, **options: Any) -> None:
     """Save SRC, a model or checkpoint, as DEST, whose name chooses the format.
 

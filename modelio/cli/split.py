@@ -8,35 +8,25 @@ from typing import TYPE_CHECKING
 
 import click
 
-from modelio.cli.common import PATH, echo_table, force_option, format_shape, format_size, params_option, safe
+from modelio.cli.common import (
+    PATH,
+    ListsCommand,
+    echo_table,
+    force_option,
+    format_shape,
+    format_size,
+    params_option,
+    safe,
+)
 from modelio.errors import ModelioError
 
 if TYPE_CHECKING:
     from modelio.program import Program
 
-_LIST_OPTIONS = ("--at", "--inputs", "--outputs")
 _PART = re.compile(r"part_\d+(\.(json|pdmodel|pdiparams|pdiparams\.info))?")
 
 
-class _ListsCommand(click.Command):
-    """Reads `--at a b` as `--at a --at b`."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        expanded: list[str] = []
-        option, last_added = None, None
-        for arg in args:
-            if arg.startswith("-"):
-                option = next((name for name in _LIST_OPTIONS if arg.partition("=")[0] == name), None)
-            elif option and expanded[-1] != option:
-                last_added = len(expanded)
-                expanded.append(option)
-            expanded.append(arg)
-        if last_added is not None and not isinstance(self.make_parser(ctx).parse_args(expanded[:])[0]["model"], str):
-            del expanded[last_added]  # the model came after a list
-        return super().parse_args(ctx, expanded)
-
-
-@click.command("split", cls=_ListsCommand)
+@click.command("split", cls=ListsCommand)
 @click.argument("model", type=PATH)
 @click.option("--at", multiple=True, metavar="VAR...", help="Cut at these variables.")
 @click.option("--parts", type=click.IntRange(min=1), metavar="N", help="Cut into N parts with weights of like size.")

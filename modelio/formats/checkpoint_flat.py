@@ -19,7 +19,7 @@ import numpy as np
 
 from modelio import dtypes
 from modelio.errors import FormatError, ModelioError, ModelioWarning
-from modelio.formats.checkpoint_pickle import array_chunks
+from modelio.formats.tensors import array_chunks
 from modelio.state import StateDict, children, named, tensor_leaves
 
 _FROM_SAFETENSORS = {

@@ -13,6 +13,7 @@ import numpy as np
 from modelio import dtypes
 from modelio.errors import FormatError, ModelioError, ModelioWarning
 from modelio.formats.checkpoint_unpickle import unpickle
+from modelio.formats.tensors import array_chunks
 from modelio.state import StateDict, is_plain, named, tensor_leaves, variable_name
 
 _NAME_TABLE = "StructuredToParameterName@@"
@@ -20,7 +21,6 @@ _SLICE_TABLE = "UnpackBigParamInfor@@"
 
 # Protocol 2 loads everywhere, Python 2 included, but spells bytes as text: half as large again, and slow.
 PROTOCOL_2_LIMIT = 256 * 2**20
-_CHUNK = 16 * 2**20
 
 
 def read_pickle(data: Any, source: str) -> Any:
@@ -61,13 +61,6 @@ def write_pickle(state: Any, file: IO[bytes]) -> None:
     file.write(pickle.PROTO + bytes([protocol]))
     _Writer(file, protocol, name_in_tuple=not is_state_dict).value(state)
     file.write(pickle.STOP)
-
-
-def array_chunks(array: np.ndarray) -> Iterator[memoryview]:
-    """An array's bytes in row-major order, a bounded piece at a time."""
-    flat = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    for start in range(0, len(flat), _CHUNK):
-        yield flat[start : start + _CHUNK].data
 
 
 class _Writer:

@@ -12,7 +12,7 @@ from modelio.formats.detect import PROGRAMS, Kind, sniff
 
 PROGRAM_SUFFIXES = (".json", ".pdmodel")
 WEIGHTS_NAMES = ("__params__", "params")
-_PROGRAM_NAMES = ("__model__", "model", "__model__.json")
+PROGRAM_NAMES = ("__model__", "model", "__model__.json")
 _USUAL_STEMS = ("inference", "model", "__model__")
 
 
@@ -67,7 +67,7 @@ def _is_candidate(file: Path) -> bool:
     if suffix == ".pdmodel" or file.name == "__model__":
         return True
     if suffix != ".json":
-        return file.name in _PROGRAM_NAMES and sniff(file) is not Kind.TENSORS
+        return file.name in PROGRAM_NAMES and sniff(file) is not Kind.TENSORS
     kind = sniff(file)
     return kind in PROGRAMS or (kind is not Kind.JSON and with_ending(prefix_of(file), ".pdiparams").exists())
 
@@ -98,7 +98,7 @@ def programs_for_weights(weights: Path) -> list[Path]:
     if weights.suffix.lower() == ".pdiparams":
         files = [with_ending(weights.with_suffix(""), suffix) for suffix in PROGRAM_SUFFIXES]
     else:
-        files = [weights.parent / name for name in _PROGRAM_NAMES if weights.name in WEIGHTS_NAMES]
+        files = [weights.parent / name for name in PROGRAM_NAMES if weights.name in WEIGHTS_NAMES]
     return [file for file in files if _is_candidate(file)]
 
 
@@ -108,6 +108,9 @@ def find_combined_weights(program: Path, variables: list[str]) -> Path | None:
     own = with_ending(prefix, ".pdiparams")
     if own.exists():
         return own
+    misnamed = with_ending(prefix, ".pdparams")
+    if misnamed.is_file() and sniff(misnamed) is Kind.TENSORS:
+        return misnamed
     if prefix != program and prefix.name not in _USUAL_STEMS:
         return None
     for name in WEIGHTS_NAMES:

@@ -135,7 +135,8 @@ def _validate(program: ProgramDesc) -> None:
         if block.index != index or not (0 <= block.parent < index if index else block.parent == -1):
             raise ValueError(f"block {index} has the index {block.index} and the parent {block.parent}")
         depths.append(depths[block.parent] + 1 if index else 0)
-    heights = [0] * len(blocks)
+    heights, sizes = [0] * len(blocks), [len(block.ops) for block in blocks]
+    op_count = sum(sizes)
     for block in reversed(blocks):
         for op in block.ops:
             for child in _sub_blocks(op):
@@ -143,6 +144,9 @@ def _validate(program: ProgramDesc) -> None:
                 if not block.index < child < len(blocks):
                     raise ValueError(f"op {op.type!r} in block {block.index} runs block {child} of {len(blocks)}")
                 heights[block.index] = max(heights[block.index], heights[child] + 1)
+                sizes[block.index] += sizes[child]
+                if sizes[block.index] > 16 * op_count:
+                    raise ValueError("its ops run the same blocks too many times over")
     if max(depths + heights) > MAX_NESTING:
         raise ValueError(f"its blocks nest more than {MAX_NESTING} deep")
     for op in blocks[0].ops:

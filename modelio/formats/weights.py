@@ -6,7 +6,7 @@ import math
 from pathlib import Path
 
 from modelio.desc import ProgramDesc, VarKind
-from modelio.errors import FormatError
+from modelio.errors import FormatError, UnsupportedError
 from modelio.formats.detect import PROGRAMS, Kind, sniff, wrong_kind
 from modelio.formats.locate import variable_file
 from modelio.formats.tensors import Record, TensorReader
@@ -49,6 +49,7 @@ def read_combined(program: Program, path: Path) -> Params:
     if not declared and path.is_file() and not path.stat().st_size:
         return Params()
     _require_tensors(path)
+    _refuse_vocabulary(program)
     params = Params()
     with TensorReader(path) as reader:
         for name, spec in declared.items():
@@ -80,6 +81,17 @@ def read_per_variable(program: Program, folder: Path) -> Params:
             if reader.remaining:
                 raise FormatError(f"{file} is damaged: {reader.remaining:,} bytes are left after its tensor.")
     return params
+
+
+def _refuse_vocabulary(program: Program) -> None:
+    """A vocabulary lies among the tensors in a format of its own, and would make the file look damaged."""
+    vocabulary_kind = 27
+    for var in program.ir.blocks[0].vars.values() if isinstance(program.ir, ProgramDesc) else ():
+        if var.persistable and var.kind == vocabulary_kind:
+            raise UnsupportedError(
+                f"{program.path} tokenizes text itself (vocabulary {var.name!r}), which modelio cannot do. "
+                "Export the model with token ids as its input."
+            )
 
 
 def _require_tensors(path: Path) -> None:

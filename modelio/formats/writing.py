@@ -111,9 +111,10 @@ def _write_folder(program: Program, params: Params, data: bytes, folder: Path, o
         files = {locate.variable_file(folder, name).relative_to(folder): [name] for name in params}
     else:
         files = {Path(layout.weights_file): list(params)} if params else {}
-    stale = _files_of_model(folder / layout.program_file)
+    programs = [layout.program_file, *locate.PROGRAM_NAMES]
+    stale = [file for name in programs for file in _files_of_model(folder / name)]
     stale += [folder / name for name in locate.WEIGHTS_NAMES if (folder / name).is_file()]
-    with atomic.atomic_folder(folder, overwrite=overwrite, programs=[layout.program_file], stale=stale) as new:
+    with atomic.atomic_folder(folder, overwrite=overwrite, programs=programs, stale=stale) as new:
         (new / layout.program_file).write_bytes(data)
         for file, names in files.items():
             (new / file).parent.mkdir(parents=True, exist_ok=True)
@@ -122,7 +123,7 @@ def _write_folder(program: Program, params: Params, data: bytes, folder: Path, o
 
 
 def _files_of_model(program_file: Path) -> list[Path]:
-    """The weight files of a 1.x model that is being replaced. Left behind, they could be taken for the new one's."""
+    """The files of a 1.x model that is being replaced. Left behind, they could be taken for the new one's."""
     if not os.path.isfile(program_file):
         return []
     try:
@@ -135,4 +136,4 @@ def _files_of_model(program_file: Path) -> list[Path]:
         if combined
         else [program_file.parent / name for name in names if "/" not in name and locate.is_safe_name(name)]
     )
-    return [file for file in files if os.path.isfile(file)]
+    return [file for file in (program_file, *files) if os.path.isfile(file)]
