@@ -86,7 +86,7 @@ def gamma(alpha: Tensor) -> Tensor:
 
 
 def binomial(count: Tensor, chance: Tensor) -> Tensor:
-    """Both are float64 and of one shape. Each round draws the median of the uniform numbers left, and so settles half."""
+    """Of float64 tensors of one shape. Each round draws the median of the trials left, and so settles half."""
 
     def halve(_: Tensor, hits: Tensor, left: Tensor, p: Tensor) -> list[Tensor]:
         rank = g.op("Floor", (left + 1) / 2)

@@ -54,7 +54,7 @@ def top_p_sampling(
     *,
     seed: int,
     k: int,
-    mode: Literal["truncate", "truncated"],
+    mode: Literal["truncate", "truncated"],  # noqa: ARG001  two spellings of one mode
 ) -> tuple[Tensor, ...]:
     """Draw from the likeliest tokens whose probabilities add up to `ps`, leaving out those under `threshold`."""
 
