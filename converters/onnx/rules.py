@@ -27,7 +27,7 @@ from modelio.canonical import Op
 from modelio.converters.attributes import INERT, is_default
 from modelio.converters.onnx import emit as g
 from modelio.converters.onnx import ops
-from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.graph import Complex, Tensor
 from modelio.signatures import NO_DEFAULT, canonical_signature
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -113,6 +113,36 @@ def _operand(name: str, value: Any, kind: str, plain: Any) -> Any:
     return [typing.get_args(plain)[0](item) for item in value.const.reshape(-1)]
 
 
+@dataclass(frozen=True)
+class LiftedRule(Rule):
+    """A rule for real tensors, applied to the parts of complex ones."""
+
+    kind: str = "linear"
+
+    def apply(self, op: Op, operands: Mapping[str, Any]) -> Any:
+        def on(part: Callable[[Complex], Tensor]) -> Any:
+            return Rule.apply(self, op, {name: _part_of(value, part) for name, value in operands.items()})
+
+        real = on(lambda x: x.real)
+        if self.kind == "shape":
+            return real
+        imag = on(lambda x: x.imag)
+        return _paired(real, imag - on(lambda x: g.full_like(x.imag, 0)) if self.kind == "affine" else imag)
+
+
+def _part_of(value: Any, part: Callable[[Complex], Tensor]) -> Any:
+    if isinstance(value, list):
+        return [_part_of(item, part) for item in value]
+    return part(value) if isinstance(value, Complex) else value
+
+
+def _paired(real: Any, imag: Any) -> Any:
+    if isinstance(real, list | tuple):
+        return type(real)(map(_paired, real, imag))
+    return real and Complex(real, imag)
+
+
+_LIFTED: dict[str, str] = {}
 _RULES: dict[str, Rule] = {}
 _COMPLEX_RULES: dict[str, Rule] = {}
 
@@ -138,10 +168,18 @@ def complex_rule(*names: str, ignore: tuple[str, ...] = (), on_host: bool = Fals
     return _register(_COMPLEX_RULES, names, ignore=ignore, on_host=on_host)
 
 
+def lift_to_complex(kind: Literal["linear", "affine", "shape"], names: list[str]) -> None:
+    """Let these ops' rules take complex operands. An affine op also brings in a real constant, as padding does."""
+    _LIFTED.update(dict.fromkeys(names, kind))
+
+
 @functools.cache
 def _import_rules() -> None:
     for module in pkgutil.iter_modules(ops.__path__):
         importlib.import_module(f"{ops.__name__}.{module.name}")
+    for name in _LIFTED.keys() & _RULES.keys():
+        real = _RULES[name]
+        _COMPLEX_RULES.setdefault(name, LiftedRule(real.function, real.ignore, real.on_host, _LIFTED[name]))
 
 
 def all_rules(is_complex: bool = False) -> dict[str, Rule]:
