@@ -176,6 +176,8 @@ class _Translator:
                     f"{len(operand_names)} and {len(result_names)}"
                 )
         inputs = {key: self.read(operand) for key, operand in zip(operand_names, op.operands)}
+        if name == "rnn":  # scratch memory, saved as a parameter that has no value
+            inputs["dropout_state_in"] = None
         outputs = {key: self.define_slot(result) for key, result in zip(result_names, op.results)}
         kept = {
             key: value for key, value in attrs.items() if key not in INERT or (signature and key in signature.attrs)

@@ -49,7 +49,7 @@ class Growing:
     index: Tensor | None = None
 
 
-Array: TypeAlias = "Listed | Stacked | Sequenced | Growing"
+Array: TypeAlias = Listed | Stacked | Sequenced | Growing
 FORMS = (Listed, Stacked, Sequenced, Growing)
 
 

@@ -41,7 +41,7 @@ def from_lengths(sizes: Tensor) -> Tensor:
 def segment_ids(level: Tensor) -> Tensor:
     """For each row, the number of the sequence that holds it."""
     ends = g.narrow(level, 0, 1)
-    zeros = g.full(g.narrow(level, 0, -1) + 1, 0, "int64")
+    zeros = g.full([g.gather(level, -1) + 1], 0, "int64")
     marks = g.op("ScatterElements", zeros, ends, g.full_like(ends, 1), reduction="add")
     return g.narrow(g.cumsum(marks), 0, 0, -1)
 
@@ -65,8 +65,7 @@ def with_levels(x: Tensor, levels: int) -> Tensor:
     """x with at least so many levels. In those added, each sequence holds one item."""
     if len(x.lod) >= levels:
         return x
-    items = count(x.lod[0]) if x.lod else g.dim(x, 0) if x.shape != () else 1
-    return g.alias(x, [g.arange(items + 1)] * (levels - len(x.lod)) + list(x.lod))
+    return g.alias(x, [g.arange(2 if x.shape == () else items(x) + 1)] * (levels - len(x.lod)) + list(x.lod))
 
 
 def ranges(first: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
@@ -82,6 +81,19 @@ def take(x: Tensor, levels: Sequence[Tensor], chosen: Tensor) -> Tensor:
         chosen, level = ranges(g.gather(level, chosen), g.gather(lengths(level), chosen))
         kept.append(level)
     return g.alias(g.gather(x, chosen), kept)
+
+
+def concatenated(parts: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """The LoD of tensors that are put one below the other; none unless all have the same number of levels."""
+    if len({len(part.lod) for part in parts}) > 1:
+        return ()
+    by_level = zip(*(part.lod for part in parts))
+    return tuple(from_lengths(g.concat([lengths(level) for level in levels], 0)) for levels in by_level)
+
+
+def items(x: Tensor) -> g.Size:
+    """The number of x's outermost sequences, or of its rows if it has no LoD."""
+    return count(x.lod[0]) if x.lod else g.dim(x, 0)
 
 
 def keep_rows(x: Tensor, level: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:

@@ -68,6 +68,7 @@ _NEEDS = {
     "warpctc": "logits label/logits_length",
     "beam_search": "scores",
 }
+_MOST_INFERRED_LEVELS = 4  # ends the search where a loop pools its own result
 
 
 def _name(op: Op) -> str:
@@ -104,7 +105,7 @@ def _handed_on(op: Op, operands: Mapping[str, Any], source: Tensor, result: Tens
     if not source.lod or result.shape == ():
         return ()
     if op.type == "concat" and 0 in _axes(op, operands, "axis", source):
-        return _concatenated(operands["x"])
+        return lod.concatenated(operands["x"])
     if op.type in _ALONG_AXES and 0 in _axes(op, operands, _ALONG_AXES[op.type], source):
         return ()
     if source.shape and result.shape:
@@ -127,13 +128,6 @@ def _axes(op: Op, operands: Mapping[str, Any], name: str, x: Tensor) -> list[int
     return [axis % x.rank if x.shape else axis for axis in known.tolist()] or [0]
 
 
-def _concatenated(parts: list[Tensor]) -> tuple[Tensor, ...]:
-    if len({len(part.lod) for part in parts}) > 1:
-        return ()
-    by_level = zip(*(part.lod for part in parts))
-    return tuple(lod.from_lengths(g.concat([lod.lengths(level) for level in levels], 0)) for levels in by_level)
-
-
 def input_levels(canonical: Canonical) -> dict[Value, int]:
     """The number of LoD levels of each input: what the file records, or more if a sequence op needs more."""
     ops = list(canonical.block.walk())
@@ -149,9 +143,6 @@ def input_levels(canonical: Canonical) -> dict[Value, int]:
             needed[value] = levels
             pending += [(source, levels + extra) for source, extra in sources.get(value, ())]
     return {value: max(value.lod_level, needed.get(value, 0)) for value in canonical.block.args}
-
-
-_MOST_INFERRED_LEVELS = 4  # ends the search where a loop pools its own result
 
 
 def _needs(op: Op) -> list[tuple[Value, int]]:

@@ -155,7 +155,7 @@ def sequence_expand(x: Tensor, y: Tensor, *, ref_level: int) -> Tensor:
     lod.offsets(y)
     if len(x.lod) > 1 or not -1 <= ref_level < len(y.lod):
         g.refuse(f"ref_level={ref_level} does not fit operands of {len(x.lod)} and {len(y.lod)} LoD levels")
-    level = _one_each(y.lod[ref_level], lod.count(x.lod[0]) if x.lod else g.dim(x, 0))
+    level = _one_each(y.lod[ref_level], lod.items(x))
     return lod.take(x, x.lod, lod.segment_ids(level))
 
 
