@@ -37,6 +37,11 @@ def distribute_fpn_proposals(op: LegacyOp) -> None:
     op.become(pixel_offset=True)
 
 
+@upgrade("grid_sampler", generations=(2,))
+def grid_sampler(op: LegacyOp) -> None:
+    op.become("legacy.grid_sampler" if op.attr("mode") == "nearest" else None)
+
+
 @upgrade("yolo_box", generations=(1,))
 def yolo_box(op: LegacyOp) -> None:
     """1.x measures both axes of the grid by its height, which only a square grid hides."""

@@ -157,7 +157,7 @@ def generate_proposal_labels(
 
 
 def _later_stage_boxes(given: Tensor, scale: Tensor, truths: Tensor, earlier: Tensor | None) -> tuple[Tensor, Tensor]:
-    """A cascade's candidates, and which count. The last stage's true boxes are told by `earlier`, or else come first."""
+    """A cascade's candidates, and which count. `earlier` marks the last stage's true boxes, or they come first."""
     if earlier is None:
         boxes = g.concat([g.narrow(given, 0, 0, g.dim(truths, 0)), g.narrow(given, 0, g.dim(truths, 0)) / scale], 0)
         return boxes, g.all_(geometry.centers_and_sizes(boxes, 1)[1] > 0, 1)

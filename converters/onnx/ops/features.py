@@ -48,7 +48,7 @@ def tdm_child(
     x: Tensor, tree_info: Tensor, *, child_nums: int, dtype: Literal["int32", "int64"]
 ) -> tuple[Tensor, Tensor]:
     """A row of `tree_info` is (item, layer, parent, *children), and node 0 stands for none."""
-    nodes = g.guard(g.reshape(x, g.dims(x)[:-1]), x >= 0, "a node number is negative")
+    nodes = g.guard(x, x >= 0, "a node number is negative")
     children = g.narrow(g.gather(tree_info, nodes), -1, 3, 3 + child_nums)
     is_parent = (g.unsqueeze(nodes, -1) > 0) & g.cast(g.narrow(children, -1, 0, 1), "bool")
     is_item = g.cast(g.gather(g.gather(tree_info, 0, 1), children), "bool")

@@ -91,17 +91,19 @@ def _perspective(xs: list[Tensor], ys: list[Tensor], height: int, width: int) ->
     """The nine entries of the matrix that takes output pixels into the quadrangle, keeping its aspect ratio."""
     runs, rises = ([points[n] - points[(n + 1) % 4] for n in range(4)] for points in (xs, ys))
     sides = [g.op("Sqrt", run * run + rise * rise) for run, rise in zip(runs, rises)]
-    last_row = max(height, 2) - 1
+    last_row = g.const(max(height, 2) - 1, xs[0].dtype)
     last_column = geometry.round_away((sides[0] + sides[2]) * last_row / (sides[1] + sides[3]))
     last_column = g.maximum(g.minimum(last_column, width - 1), 1)
-    skew_x, skew_y = runs[0] + runs[2], rises[0] + rises[2]
-    determinant = runs[2] * rises[1] - runs[1] * rises[2] + 1e-5
-    tilt_across = (runs[2] * skew_y - skew_x * rises[2]) / determinant
-    tilt_down = (runs[1] * skew_y - skew_x * rises[1]) / determinant
+    # Pixels on the outline are in or out by their last bits, so the order and precision here are Paddle's.
+    skew_x, skew_y = (p[0] - p[1] + p[2] - p[3] for p in (xs, ys))
+    determinant = g.cast(runs[2] * rises[1] - runs[1] * rises[2], "float64") + 1e-5
+    tilts = [(runs[2] * skew_y - skew_x * rises[2], last_column), (runs[1] * skew_y - skew_x * rises[1], last_row)]
+    across, down = (g.cast(g.cast(t, "float64") / determinant / g.cast(n, "float64"), t.dtype) for t, n in tilts)
     matrix = []
     for p in (xs, ys):
-        matrix += [(p[1] - p[0] + tilt_across * p[1]) / last_column, (p[3] - p[0] + tilt_down * p[3]) / last_row, p[0]]
-    return [*matrix, tilt_across / last_column, tilt_down / last_row, g.full_like(xs[0], 1)]
+        along = (p[1] - p[0] + across * last_column * p[1]) / last_column
+        matrix += [along, (p[3] - p[0] + down * last_row * p[3]) / last_row, p[0]]
+    return [*matrix, across, down, g.full_like(xs[0], 1)]
 
 
 def _in_quadrangle(x: Tensor, y: Tensor, xs: Tensor, ys: Tensor) -> Tensor:

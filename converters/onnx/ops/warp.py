@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from modelio.converters.onnx import emit as g
+from modelio.converters.onnx.boxes import round_away
 from modelio.converters.onnx.graph import Tensor
 from modelio.converters.onnx.rules import rule
 
@@ -22,6 +23,31 @@ def grid_sample(
     return g.op("GridSample", x, grid, mode=kind, padding_mode=padding_mode, align_corners=int(align_corners))
 
 
+@rule("legacy.grid_sampler")
+def nearest_grid_sampler(
+    x: Tensor,
+    grid: Tensor,
+    *,
+    mode: Literal["nearest"],
+    padding_mode: Literal["zeros", "border", "reflection"],
+    align_corners: bool,
+) -> Tensor:
+    """2.x rounds halves away from zero, and in a volume tests the bounds before it rounds."""
+    sizes = g.cast(g.ints(g.dims(x)[:1:-1]), grid.dtype)
+    span, margin = (sizes - 1, 0.0) if align_corners else (sizes, 0.5)
+    places = (grid + 1) * (span * 0.5) - margin
+    if padding_mode == "reflection":
+        distance, period = abs(places + margin), g.maximum(span * 2, 1)
+        distance -= g.op("Floor", distance / period) * period
+        places = g.minimum(distance, period - distance) - margin
+    if padding_mode != "zeros":
+        places = g.clip(places, 0, sizes - 1)
+    elif x.rank == 5:
+        places = g.where((places < 0) | (places > sizes - 1), -1, places)
+    centers = (round_away(places) * 2 + 1) / sizes - 1
+    return grid_sample(x, centers, mode=mode, padding_mode="zeros", align_corners=False)
+
+
 @rule("affine_grid")
 def affine_grid(input: Tensor, output_shape: Tensor, *, align_corners: bool) -> Tensor:
     axes = input.dims[1] or g.dim(output_shape, 0) - 2
@@ -31,7 +57,7 @@ def affine_grid(input: Tensor, output_shape: Tensor, *, align_corners: bool) -> 
     coordinates = []
     for axis, size in enumerate(sizes):
         steps, count = g.arange(size, dtype=input.dtype) * 2, g.scalar(size, input.dtype)
-        line = (steps / g.maximum(count - 1, 1) if align_corners else (steps + 1) / count) - 1
+        line = (steps / (count - 1) if align_corners else (steps + 1) / count) - 1
         coordinates.append(g.expand(g.unsqueeze(line, *range(1, axes - axis)), sizes))
     points = g.stack([*coordinates[::-1], g.full(sizes, 1, input.dtype)], -1)
     moved = g.reshape(points, [-1, axes + 1]) @ g.transpose(input, [0, 2, 1])

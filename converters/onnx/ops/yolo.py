@@ -8,7 +8,7 @@ import numpy as np
 
 from modelio.converters.onnx import boxes as geometry
 from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.graph import Operand, Tensor
 from modelio.converters.onnx.rules import rule
 from modelio.converters.onnx.suppression import flat
 
@@ -19,19 +19,18 @@ def _by_anchor(x: Tensor, anchor_count: int, class_num: int) -> Tensor:
     return g.transpose(g.reshape(x, [images, anchor_count, 5 + class_num, height * width]), [0, 1, 3, 2])
 
 
-def _relative_boxes(
-    x: Tensor, raw: Tensor, anchors: np.ndarray, downsample_ratio: int, scale_x_y: float, square: bool
+def _predicted_boxes(
+    x: Tensor, raw: Tensor, anchors: np.ndarray, extent: Operand, downsample_ratio: int, scale_x_y: float, square: bool
 ) -> tuple[Tensor, Tensor]:
-    """Centers and sizes as fractions of the image. `square` measures both axes by the height."""
+    """Centers and sizes in an image of this (width, height). `square` measures both axes by the height."""
     height, width = g.dims(x)[2:]
     cells = g.arange(height * width)
     corners = g.cast(g.stack([cells % width, cells / width], 1), x.dtype)
     grid = g.cast(g.ints([height if square else width, height]), x.dtype)
     shift, growth = geometry.halves(raw)
     shift = g.op("Sigmoid", shift)
-    if scale_x_y != 1:
-        shift = shift * scale_x_y - 0.5 * (scale_x_y - 1)
-    return (corners + shift) / grid, g.op("Exp", growth) * anchors[:, None] / (grid * downsample_ratio)
+    center = corners + shift if scale_x_y == 1 else corners + shift * scale_x_y - 0.5 * (scale_x_y - 1)
+    return center * extent / grid, g.op("Exp", growth) * anchors[:, None] * extent / (grid * downsample_ratio)
 
 
 def yolo_box(
@@ -57,7 +56,7 @@ def yolo_box(
         iou = g.op("Sigmoid", g.reshape(g.narrow(x, 1, 0, len(sizes)), [images, len(sizes), cells, 1]))
         confidence = g.op("Pow", confidence, 1 - iou_aware_factor) * g.op("Pow", iou, iou_aware_factor)
     extent = g.unsqueeze(g.cast(g.gather(img_size, [1, 0], 1), x.dtype), 1, 2)
-    center, size = (part * extent for part in _relative_boxes(x, raw, sizes, downsample_ratio, scale_x_y, square))
+    center, size = _predicted_boxes(x, raw, sizes, extent, downsample_ratio, scale_x_y, square)
     low, high = center - size * 0.5, center + size * 0.5
     if clip_bbox:
         low, high = g.maximum(low, 0), g.minimum(high, extent - 1)
@@ -104,7 +103,7 @@ def yolo_loss(
     weight = g.full_like(real, 1, x.dtype) if gt_score is None else gt_score
 
     # A prediction that is close to any true box is not blamed for seeing an object.
-    seen = _relative_boxes(x, g.narrow(head, 3, 0, 4), sizes[anchor_mask], downsample_ratio, scale_x_y, True)
+    seen = _predicted_boxes(x, g.narrow(head, 3, 0, 4), sizes[anchor_mask], 1, downsample_ratio, scale_x_y, True)
     overlap = _overlap(
         (g.unsqueeze(seen[0], 3), g.unsqueeze(seen[1], 3)), (g.unsqueeze(center, 1, 2), g.unsqueeze(size, 1, 2))
     )
