@@ -41,11 +41,12 @@ def is_user(frame: FrameType) -> bool:
 
 
 def is_user_code(code: CodeType, namespace: Mapping[str, Any]) -> bool:
-    return _may_be_user_file(code.co_filename) and not _is_framework_module(namespace)
+    return may_be_user_file(code.co_filename) and not _is_framework_module(namespace)
 
 
 @functools.cache
-def _may_be_user_file(file: str) -> bool:
+def may_be_user_file(file: str) -> bool:
+    """False for the standard library."""
     if file.startswith("<frozen"):
         return False
     return not file.startswith(_STANDARD_LIBRARY) or "site-packages" in file

@@ -105,9 +105,12 @@ def _steered_by_syntax(runner: Runner, flows: list[tuple[str, Flow]]) -> set[Sit
         ]
         flags = source.assigned_names(*assignments)
         for node in flow.nodes:
-            if isinstance(node, ast.If | ast.IfExp) and flow.steering(node):
-                if any(getattr(item, "id", None) in flags for item in ast.walk(node.test)):
-                    steered.add(Site(file, node.lineno, node.col_offset, "if"))
+            if (
+                isinstance(node, ast.If | ast.IfExp)
+                and flow.steering(node)
+                and any(getattr(item, "id", None) in flags for item in ast.walk(node.test))
+            ):
+                steered.add(Site(file, node.lineno, node.col_offset, "if"))
     return steered & visited
 
 
@@ -230,11 +233,7 @@ def _refusals(runs: list[Run], suspects: list[Suspect]) -> Iterator[tuple[Run, S
         if run.rejection is None:
             continue
         for suspect in suspects:
-            if (
-                suspect.kind == "raise-or-assert"
-                and suspect.place == run.rejection.place
-                and not suspect.quiet
-                or suspect.kind == "one-branch-variable"
-                and suspect.message.startswith(f"`{run.rejection.unbound}`")
-            ):
+            checks_values = suspect.kind == "raise-or-assert" and not suspect.quiet
+            unset = suspect.kind == "one-branch-variable" and f"`{run.rejection.unbound}`" in suspect.message
+            if unset or (checks_values and suspect.place == run.rejection.place):
                 yield run, suspect

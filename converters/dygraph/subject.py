@@ -24,6 +24,7 @@ class Capture:
     path: Path | None = None
     failure: Suspect | None = None
     suspects: list[Suspect] = field(default_factory=list)
+    may_be_chance: bool = False  # whether another try may not fail
 
 
 class Subject(abc.ABC):

@@ -162,10 +162,13 @@ class Rules:
                         )
         elif isinstance(node, ast.Assign | ast.Return | ast.BinOp):
             for value in ast.iter_child_nodes(node):
-                if isinstance(value, ast.BoolOp) and self.flow.of(value.values[0]) is Taint.VALUE:
-                    if not all(isinstance(item, ast.Compare | ast.UnaryOp | ast.BoolOp) for item in value.values):
-                        message = "`and` and `or` on a tensor give a bool in the graph, not one of their operands"
-                        self.report(value, "python-number-semantics", message)
+                if (
+                    isinstance(value, ast.BoolOp)
+                    and self.flow.of(value.values[0]) is Taint.VALUE
+                    and not all(isinstance(item, ast.Compare | ast.UnaryOp | ast.BoolOp) for item in value.values)
+                ):
+                    message = "`and` and `or` on a tensor give a bool in the graph, not one of their operands"
+                    self.report(value, "python-number-semantics", message)
 
     def mode_test(self, node: ast.AST) -> None:
         if isinstance(node, ast.Compare) and isinstance(call := node.left, ast.Call):
@@ -173,10 +176,14 @@ class Rules:
                 self.report(node, "mode-dependent", "a tensor has another `type()` during conversion")
         elif isinstance(node, ast.Call) and called_name(node) in _MODE_TESTS:
             self.report(node, "mode-dependent", f"`{called_name(node)}()` tells the two modes apart")
-        elif isinstance(node, ast.Call) and called_name(node) in ("isinstance", "hasattr") and node.args:
-            if self.flow.of(node.args[0]):
-                message = f"`{called_name(node)}` may answer differently for a value of the graph"
-                self.report(node, "mode-dependent", message, Weight.HINT, quiet=True)
+        elif (
+            isinstance(node, ast.Call)
+            and called_name(node) in ("isinstance", "hasattr")
+            and node.args
+            and self.flow.of(node.args[0])
+        ):
+            message = f"`{called_name(node)}` may answer differently for a value of the graph"
+            self.report(node, "mode-dependent", message, Weight.HINT, quiet=True)
 
     def guarded_code(self, node: ast.AST) -> None:
         """Code that runs in eager mode only when a guard or the lack of an exception lets it."""
@@ -202,9 +209,13 @@ class Rules:
             unsure = self.observed is not None or root_name(node) in _CLOCKS
             weight = Weight.HINT if unsure else Weight.LIKELY
             self.report(node, "python-random", f"`{name}` is evaluated in Python", weight, quiet=unsure)
-        elif self.observed is None and name.startswith(("F.dropout", "paddle.nn.functional.dropout")):
-            if len(node.args) < 3 and all(item.arg != "training" for item in node.keywords):
-                self.report(node, "train-mode", f"`{name}` is on by default, even in eval mode")
+        elif (
+            self.observed is None
+            and name.startswith(("F.dropout", "paddle.nn.functional.dropout"))
+            and len(node.args) < 3
+            and all(item.arg != "training" for item in node.keywords)
+        ):
+            self.report(node, "train-mode", f"`{name}` is on by default, even in eval mode")
 
     def escape(self, node: ast.AST) -> None:
         if isinstance(node, ast.Call) and self.flow.of(node) is Taint.VALUE:
@@ -227,9 +238,13 @@ class Rules:
         if isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call) and self.flow.of(call.func):
             if called_name(call).endswith("_") and not called_name(call).startswith("_"):
                 self.report(node, "aliased-write", f"`{called_name(call)}` changes a tensor in place")
-        elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store) and self.flow.of(node.value):
-            if any(map(self._is_view, [node.value, *self._values_of(getattr(node.value, "id", ""))])):
-                self.report(node, "aliased-write", f"`{ast.unparse(node.value)}` is a view of another tensor")
+        elif (
+            isinstance(node, ast.Subscript)
+            and isinstance(node.ctx, ast.Store)
+            and self.flow.of(node.value)
+            and any(map(self._is_view, [node.value, *self._values_of(getattr(node.value, "id", ""))]))
+        ):
+            self.report(node, "aliased-write", f"`{ast.unparse(node.value)}` is a view of another tensor")
 
     def _values_of(self, name: str) -> Iterator[ast.expr]:
         for node in self.flow.nodes:

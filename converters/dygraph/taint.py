@@ -59,9 +59,13 @@ class Flow:
             self._assign(node.target, node.value)
         elif isinstance(node, ast.For | ast.comprehension):
             self._iterate(node.target, node.iter)
-        elif isinstance(node, ast.Call) and called_name(node) in ("append", "extend") and node.args:
-            if root_name(node) in self.containers:
-                self._raise_to(ast.Name(root_name(node)), self.of(node.args[0]))
+        elif (
+            isinstance(node, ast.Call)
+            and called_name(node) in ("append", "extend")
+            and node.args
+            and root_name(node) in self.containers
+        ):
+            self._raise_to(ast.Name(root_name(node)), self.of(node.args[0]))
 
     def _assign(self, target: ast.expr, value: ast.expr) -> None:
         if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(target.elts) == len(value.elts):

@@ -29,6 +29,7 @@ from modelio.program import Program
 Engine = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 Answer = list[np.ndarray] | str  # the outputs, or why there are none
 _MOST_FATAL_PROBES = 8
+_CAPTURE_TRIES = 4
 _JITTERS = 4
 _MOST_EXCUSED = 12
 
@@ -75,11 +76,18 @@ class Trial:
                     return study.Study([], [], [])
 
     def _captured(self, result: Callable[[], Capture], folder: Path) -> Capture:
-        try:
-            return result()
-        except isolate.Crash as crash:
-            place = self.subject.locate(crash.stack, folder)
-            return Capture(failure=Suspect("crash", place, f"during conversion, the process {crash}"))
+        """Paddle's converter reads freed memory in nested loops and fails at random, so it gets several tries."""
+        for attempt in range(1, _CAPTURE_TRIES + 1):
+            try:
+                captured = result()
+            except isolate.Crash as crash:
+                place = self.subject.locate(crash.stack, folder)
+                symptom = Suspect("crash", place, f"during conversion, the process {crash}")
+                captured = Capture(failure=symptom, may_be_chance=not crash.timed_out)
+            if not captured.may_be_chance or attempt == _CAPTURE_TRIES:
+                break
+            result = self.start(functools.partial(_capture_on_other_heap, self.subject, folder, attempt)).result
+        return captured
 
     def _eager_works(self, runs: list[Run]) -> bool:
         rejected = [run for run in runs if run.rejection is not None]
@@ -244,6 +252,11 @@ def _answer_all(
         except Exception as error:
             answers.append(_reason(error))
     return answers
+
+
+def _capture_on_other_heap(subject: Subject, folder: Path, attempt: int) -> Capture:
+    _ballast = [np.empty(size, "uint8") for size in range(16, 1024, 16) for _ in range(8 * attempt + size % 7)]
+    return subject.capture(folder)
 
 
 def _load_engine() -> None:

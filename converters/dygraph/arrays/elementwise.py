@@ -66,7 +66,7 @@ def _op(name: str, *operands: Tracer) -> Tracer:
         return operands[0]
     if dtype.kind != "f" and name in ("isnan", "isinf", "isfinite"):
         return _op("equal" if name == "isfinite" else "not_equal", operands[0], operands[0])
-    name = _ON_BOOLS.get(name, name) if dtype == bool else name
+    name = _ON_BOOLS.get(name, name) if dtype.kind == "b" else name
     work = "bool" if name.startswith("logical") else computed(dtype)
     dims = broadcast_dims(*(x.dims for x in operands))
     return emit(name, [cast(x, work) for x in operands], "bool" if name in _TESTS else work, dims)
@@ -123,7 +123,7 @@ def _ufunc_rule(ufunc: np.ufunc, compute: Callable[..., Any]) -> Callable[..., T
             {"i": int, "f": float}.get(x.dtype.kind, x.dtype) if x.weak and not alone else x.dtype for x in operands
         ]
         *wanted, result = ufunc.resolve_dtypes((*kinds, None))
-        if result == bool and all(kind.kind in "iu" for kind in wanted) and any(x.weak for x in operands):
+        if result.kind == "b" and all(kind.kind in "iu" for kind in wanted) and any(x.weak for x in operands):
             wanted = [np.dtype("int64")] * len(wanted)  # a Python integer is compared by its value
         return RULES[np.copy](cast(compute(*map(cast, operands, wanted)), result))
 

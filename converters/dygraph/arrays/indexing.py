@@ -117,7 +117,7 @@ def updated(array: Any, index: Any, value: Any) -> Tracer:
     """A copy of an array after `array[index] = value`."""
     x = lift(array)
     value = cast(value, x.dtype)
-    if getattr(index, "dtype", None) == bool and value.ndim == 0:
+    if isinstance(index, Tracer | np.ndarray) and index.dtype.kind == "b" and value.ndim == 0:
         return np.where(expand_dims(index, range(index.ndim, x.ndim)), value, x)
     positions, work = reshape(arange(x.size), x.shape)[index], computed(x.dtype)
     value = squeeze(value, range(max(value.ndim - positions.ndim, 0)))

@@ -195,14 +195,17 @@ class Interpreter:
     def _on_expr(self, statement: ast.Expr) -> None:
         call = statement.value
         if (
-            isinstance(call, ast.Call)
-            and getattr(call.func, "attr", "") == "sort"
-            and isinstance(call.func, ast.Attribute)
+            (
+                isinstance(call, ast.Call)
+                and getattr(call.func, "attr", "") == "sort"
+                and isinstance(call.func, ast.Attribute)
+            )
+            and isinstance(call.func.value, ast.Name)
+            and isinstance(x := self._evaluate(call.func.value), Tracer)
         ):
-            if isinstance(call.func.value, ast.Name) and isinstance(x := self._evaluate(call.func.value), Tracer):
-                options = {str(item.arg): self._evaluate(item.value) for item in call.keywords}
-                variables.overwrite(self.frames, x, np.sort(x, *map(self._evaluate, call.args), **options))
-                return
+            options = {str(item.arg): self._evaluate(item.value) for item in call.keywords}
+            variables.overwrite(self.frames, x, np.sort(x, *map(self._evaluate, call.args), **options))
+            return
         self._evaluate(call)
 
     def _on_return(self, statement: ast.Return) -> None:

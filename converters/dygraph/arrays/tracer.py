@@ -33,6 +33,8 @@ def implements(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., 
 
 def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[..., Any]:
     def method(self: Tracer, *others: Any) -> Any:
+        if self.weak and ufunc is np.multiply and isinstance(others[0], list | tuple | str):
+            self._escape()  # a repetition, not a product
         operands = [lift(item) for item in ((*others, self) if reflected else (self, *others))]
         if not all(item.weak for item in operands):
             return RULES[ufunc](*operands)
@@ -45,7 +47,7 @@ def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[..., Any]
 
 
 class Tracer:
-    """`weak` marks a Python number, which adopts the dtype of an array that it meets. `base` is what it is a view of."""
+    """`weak` marks a Python number, which adopts the dtype of the array it meets. `base` is what it is a view of."""
 
     def __init__(self, value: Value, dtype: Any, *, weak: bool = False, base: object = None) -> None:
         self.value, self.dtype, self.weak, self.base = value, np.dtype(dtype), weak, base

@@ -22,6 +22,7 @@ from modelio.converters.dygraph.source import Place
 from modelio.converters.dygraph.subject import Capture
 
 _LINE_MAP = "lines.jsonl"
+_INTERNAL_ERROR = re.compile(r"/pir/(include|src)/core/")  # an error from the IR's own bookkeeping
 
 
 class _Unconverted(paddle.nn.Layer):
@@ -45,6 +46,7 @@ def capture(model: Any, function: Callable[..., Any], arguments: list[Any], fold
             source.call_model(paddle.jit.save, model, str(folder / "model"), input_spec=arguments)
         except (Exception, SystemExit) as error:
             result.failure = _failure(error, folder)
+            result.may_be_chance = bool(_INTERNAL_ERROR.search(str(error)))
             return result
     result.path = next(path for path in (folder / "model.json", folder / "model.pdmodel") if path.exists())
     return result
@@ -54,9 +56,14 @@ def locate(stack: Sequence[Place], folder: Path) -> Place | None:
     """The user's line for the innermost frame of converted code on a stack."""
     with contextlib.suppress(OSError):
         rows = map(json.loads, (folder / _LINE_MAP).read_text("utf-8").splitlines())
-        origins = {Place(*row[:2]): Place(*row[2:]) for row in rows}
+        origins = {Place(*row[:2]): Place(*row[2:]) for row in rows if _is_users(row[2])}
         return next((origins[place] for place in stack if place in origins), None)
     return None
+
+
+def _is_users(file: str) -> bool:
+    """Paddle converts library functions too, but a finding belongs at the line that calls them."""
+    return source.may_be_user_file(file) and file != __file__
 
 
 def _has_source(function: Callable[..., Any]) -> bool:
@@ -75,6 +82,8 @@ def _failure(error: BaseException, folder: Path) -> Suspect:
         place = locate([Place(frame.filename, frame.lineno) for frame in reversed(data.origin_traceback)], folder)
         inner = source.raised_at(data.error_value)  # in code that was not converted
         place = inner if inner and not inner.file.startswith(str(folder)) else place
+        while (deeper := getattr(data.error_value, "error_data", data)) is not data:
+            data = deeper
         message = source.describe(data.error_value)
     if place is not None and place.file.startswith(str(folder)):
         place = locate([place], folder)
@@ -87,17 +96,19 @@ def _failure(error: BaseException, folder: Path) -> Suspect:
 def _watching(report: Callable[[Suspect], None], folder: Path) -> Iterator[None]:
     def line_of(frame: FrameType) -> Place | None:
         place = source.place_of(frame)
-        origin = origin_info.global_origin_info_map.get(place)
-        if origin is not None:
-            return Place(*origin.location.line_location)
-        return None if place.file.startswith(str(folder)) else place
+        if (origin := origin_info.global_origin_info_map.get(place)) is not None:
+            place = Place(*origin.location.line_location)
+        return place if _is_users(place.file) and not place.file.startswith(str(folder)) else None
 
     def truth_hook(original: Callable[[Any], bool] | None) -> Callable[[Any], bool]:
         def truth(value: Any) -> bool:
             caller = sys._getframe(1)
-            if not source.is_framework(caller) and (frame := source.user_frame(caller)) and (place := line_of(frame)):
-                where = "here" if frame is caller else f"inside `{caller.f_globals['__name__']}`"
-                report(Suspect("unconverted-code", place, f"Python takes the truth of a tensor {where}, unconverted"))
+            frame = None if source.is_framework(caller) else source.user_frame(caller)
+            while frame is not None and line_of(frame) is None:
+                frame = frame.f_back and source.user_frame(frame.f_back)
+            if frame is not None:
+                where = "here" if frame is caller else "in a library that this line calls"
+                report(Suspect("unconverted-code", line_of(frame), f"Python takes the truth of a tensor {where}"))
             return original(value) if original else True
 
         return truth
