@@ -57,15 +57,46 @@ def inplace_abn(op: LegacyOp) -> None:
 
 @upgrade("sigmoid_cross_entropy_with_logits", generations=(2,))
 def sigmoid_cross_entropy(op: LegacyOp) -> None:
-    """2.x weights the whole loss by pos_weight, and 3.x one term of it."""
+    """2.x applies pos_weight to log(1 + exp(-|x|)), and 3.x to log(1 + exp(-x))."""
     weight = op.optional("pos_weight")
     op.become(pos_weight=None)
     if weight:
-        op.set("Out", op.emit("multiply", x=op.results["Out"][0], y=weight))
+        common = {name: op.attr(name) for name in ("normalize", "ignore_index")}
+        common |= {"x": op.emit("abs", x=op.input("X")), "label": op.input("Label")}
+        weighted, plain = (op.emit(op.type, pos_weight=factor, **common) for factor in (weight, None))
+        op.set("Out", op.emit("add", x=op.results["Out"][0], y=op.emit("subtract", x=weighted, y=plain)))
+
+
+@upgrade("layer_norm", generations=(1,))
+def layer_norm(op: LegacyOp) -> None:
+    op.become()
+    for slot in ("Mean", "Variance"):
+        op.set(slot, *(op.emit("reshape", x=statistic, shape=[-1]) for statistic in op.results.get(slot, ())))
+
+
+@upgrade(
+    "fake_quantize_abs_max",
+    "fake_channel_wise_quantize_abs_max",
+    "fake_quantize_range_abs_max",
+    "fake_quantize_moving_average_abs_max",
+    "fake_quantize_dequantize_moving_average_abs_max",
+    generations=(1,),
+)
+def fake_quantize(op: LegacyOp) -> None:
+    """1.x rounds halves to even, like round_type=0, but has no level below minus the scale."""
+    scale = op.optional("InScale")
+    if scale is None:
+        op.become(round_type=0)
+    elif op.attr("is_test"):
+        lowest = op.emit("scale", x=scale, scale=-1.0)
+        op.become(x=op.emit("maximum", x=op.input("X"), y=lowest), round_type=0)
+    else:
+        op.become()
 
 
 @upgrade("quantize_linear", "dequantize_linear")
 def linear_quantization(op: LegacyOp) -> None:
-    op.ignore("moving_rate" if op.attr("is_test") else "")
+    if op.attr("is_test"):
+        op.ignore("moving_rate")
     largest = 2 ** (op.attr("bit_length") - 1) - 1
     op.become(qmin=op.attr("qmin", -largest - 1), qmax=op.attr("qmax", largest))

@@ -116,7 +116,8 @@ def softmax_mask(x: Tensor, mask: Tensor) -> Tensor:
 
 
 @rule("fused_softmax_mask_upper_triangle")
-def softmax_upper_triangle(x: Tensor) -> Tensor:
+def softmax_upper_triangle(X: Tensor) -> Tensor:
+    x = X
     return g.op("Softmax", g.where(_not_after(g.dim(x, -2), g.dim(x, -1)), x, g.lowest(x.dtype)), axis=-1)
 
 

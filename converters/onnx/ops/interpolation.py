@@ -78,7 +78,7 @@ def _antialiased(x: Tensor, axis: int, wanted: Size, ratio: Tensor, is_cubic: bo
 def _resize_node(
     x: Tensor, wanted: Sequence[Size], factors: list[float] | None, method: str, transformation: str
 ) -> Tensor:
-    mode = {"nearest": "nearest", "bicubic": "cubic"}.get(method, "linear")
+    mode = "nearest" if method == "nearest" else "linear"
     settings = {"mode": mode, "coordinate_transformation_mode": transformation}
     settings |= {"nearest_mode": "floor"} if method == "nearest" else {}
     if factors:
@@ -128,10 +128,8 @@ def interpolate(
     half_pixel = not align_corners and (interp_method == "bicubic" or (align_mode == 0 and interp_method != "nearest"))
     if interp_method == "nearest":
         fits_node = bool(factors) and all(f.is_integer() and f <= _MAX_EXACT_REPEAT for f in factors or ())
-    elif interp_method == "bicubic" and half_pixel and not (factors and min(factors) >= 1):
-        fits_node = (exact or not scales) and all(isinstance(size, int) and size > 1 for size in wanted)
-    else:
-        fits_node = exact or not scales
+    else:  # ONNX Runtime moves a Transpose through a cubic Resize, and then has no kernel for it
+        fits_node = interp_method != "bicubic" and (exact or not scales)
 
     if fits_node and not antialias and x.dtype in ("float32", "float16"):
         centered = "half_pixel" if centers_single or (factors and min(factors) >= 1) else "pytorch_half_pixel"

@@ -8,9 +8,11 @@ from typing import Literal
 from modelio.converters.onnx import emit as g
 from modelio.converters.onnx import windows
 from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.ops.normalization import widened
 from modelio.converters.onnx.rules import rule
 
 _LOG_OF_ZERO = -1e20  # Paddle's stand-in for minus infinity
+_WIDEST_LOGIT_GAP = 64  # Paddle's softmax raises lower logits to this far below the largest
 
 
 def _log(x: Tensor) -> Tensor:
@@ -48,6 +50,12 @@ def _entropy_of_probabilities(x: Tensor, label: Tensor, soft_label: bool, axis: 
     return -g.maximum(_log(g.where(counted, picked, 1)), _LOG_OF_ZERO)
 
 
+def _raised_to(logs: Tensor, limit: Tensor) -> Tensor:
+    """max(logs, limit), but with the gradient of `logs`, as in Paddle: none flows through Floor."""
+    logs = g.maximum(logs, -1e4)
+    return logs + g.op("Floor", g.maximum(limit - logs, 0) * 2**20) / 2**20
+
+
 @rule("cross_entropy_with_softmax", ignore=("numeric_stable_mode",))
 def cross_entropy_with_softmax(
     input: Tensor, label: Tensor, *, soft_label: bool, use_softmax: bool, ignore_index: int, axis: int
@@ -55,13 +63,14 @@ def cross_entropy_with_softmax(
     axis = g.axis_of(input, axis)
     if not use_softmax:
         return input, _entropy_of_probabilities(input, label, soft_label, axis, ignore_index)
-    logs = g.op("LogSoftmax", input, axis=axis)
+    logs = g.op("LogSoftmax", widened(input), axis=axis)
+    limit = g.reduce("Max", logs, axis, keepdim=True) - _WIDEST_LOGIT_GAP
     if soft_label:
-        loss = -g.reduce("Sum", g.cast(label, input.dtype) * g.maximum(logs, _LOG_OF_ZERO), axis, keepdim=True)
+        loss = -g.reduce("Sum", g.cast(label, logs.dtype) * _raised_to(logs, limit), axis, keepdim=True)
     else:
         picked, counted = _at_label(logs, label, axis, ignore_index)
-        loss = g.where(counted, -picked, 0)
-    return g.op("Softmax", input, axis=axis), loss
+        loss = g.where(counted, -_raised_to(picked, limit), 0)
+    return g.op("Softmax", input, axis=axis), g.cast(loss, input.dtype)
 
 
 @rule("legacy.cross_entropy", "legacy.cross_entropy2")

@@ -57,14 +57,14 @@ def batch_norm(
     use_global_stats: bool,
     trainable_statistics: bool,
 ) -> tuple[Tensor, ...]:
-    """Results: y, the new running mean and variance, and the mean and inverse deviation that were applied."""
+    """Results: y, the new running mean and variance, and the batch's mean and inverse deviation, if taken."""
     wide, axis = widened(x), x.rank - 1 if windows.channels_last(data_format) else 1
     running = g.cast(mean, wide.dtype), g.cast(variance, wide.dtype)
     if use_global_stats or (is_test and not trainable_statistics):
         affine = _given_or(scale, 1, g.shape(mean), wide.dtype), _given_or(bias, 0, g.shape(mean), wide.dtype)
         y = g.op("BatchNormalization", g.move_axis(wide, axis, 1), *affine, *running, epsilon=epsilon)
         y = g.move_axis(y, 1, axis)
-        return g.cast(y, x.dtype), mean, variance, mean, _inverse_deviation(variance, epsilon)
+        return g.cast(y, x.dtype), mean, variance, g.full_like(mean, 0), g.full_like(mean, 0)
     axes = [n for n in range(x.rank) if n != axis]
     batch = _moments(wide, axes)
     inverse = _inverse_deviation(batch[1], epsilon)

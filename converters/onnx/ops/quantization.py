@@ -196,18 +196,6 @@ def dequantize_log(x: Tensor, dict: Tensor) -> Tensor:
     return g.where(g.cast(x, "int64") < 0, -magnitudes, magnitudes)
 
 
-@rule("lookup_table_dequant")
-def lookup_table_dequant(w: Tensor, ids: Tensor, *, padding_idx: int) -> Tensor:
-    """Each row holds its minimum, its maximum, and then four bytes in every float."""
-    if w.const is None:
-        g.refuse("its 'w' must be constant, but is computed by the model")
-    ids = g.squeeze(ids, ids.rank - 1)
-    low, high = (g.gather(g.const(w.const[:, n : n + 1]), ids) for n in (0, 1))
-    codes = g.gather(g.const(np.ascontiguousarray(w.const[:, 2:]).view("uint8")), ids)
-    rows = (high - low) / 256 * g.cast(codes, w.dtype) + low
-    return rows if padding_idx == -1 else g.where(g.unsqueeze(g.equal(ids, padding_idx), ids.rank), 0, rows)
-
-
 @rule("apply_per_channel_scale")
 def apply_per_channel_scale(x: Tensor, scales: Tensor) -> Tensor:
     return x * scales
