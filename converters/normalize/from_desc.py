@@ -91,7 +91,7 @@ class Scope:
     def _never_0d(self, op: LegacyOp, name: str, value: Value) -> Value:
         """1.x has no 0-D tensors: where later versions give one, it gives shape [1]."""
         var = self.declared(name)
-        if var.kind == VarKind.DENSE and var.shape in ((1,), ()) and not var.persistable and not value.name:
+        if var.kind == VarKind.DENSE and var.shape == (1,) and not var.persistable and not value.name:
             value.dtype = var.dtype if value.const is None else value.dtype
             return op.emit("legacy.at_least_1d", x=value)
         return value

@@ -31,6 +31,7 @@ class Builder:
         self.graph = graph or Graph()
         self.generation = generation
         self.origin: Origin | None = None
+        self.draws = 0  # how many sources of random numbers there are
         self.warnings: dict[str, None] = {}
         self._made: ChainMap[Hashable, list[Tensor]] = ChainMap()
         self._constants: dict[Hashable, Tensor] = {}

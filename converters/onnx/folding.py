@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,12 @@ from modelio import dtypes
 from modelio.converters.onnx.graph import Shape, Tensor
 
 MAX_ELEMENTS = 4096  # larger constants are left to ONNX Runtime
+
+
+@dataclass(frozen=True, slots=True)
+class SizeOf:
+    tensor: Tensor
+    axis: int
 
 
 def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -108,6 +115,13 @@ def known_items(op: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any],
         return None
     if op == "Cast":
         return inputs[0].items if inputs[0].dtype in ("int32", "int64") else None
+    return _moved(op, inputs, attrs, items_of)
+
+
+def _moved(
+    op: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any], entries: Callable[[Tensor], Any]
+) -> tuple[Any, ...] | None:
+    """Where an op that moves elements puts the `entries` of its short inputs."""
     if op not in _MOVES:
         return None
     data = inputs if op == "Concat" else inputs[:1]
@@ -116,9 +130,22 @@ def known_items(op: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any],
         return None
     if any(t is None or (static_size(t.shape) or 33) > 32 for t in data):
         return None
-    arrays = [np.array(items_of(t), object).reshape(t.dims) for t in data if t]  # type: ignore[arg-type]
+    arrays = [np.array(entries(t), object).reshape(t.dims) for t in data if t]  # type: ignore[arg-type]
     moved = _apply(op, [*arrays, *(t and t.const for t in settings)], attrs)
     return None if moved is None else tuple(np.asarray(moved, object).reshape(-1))
+
+
+def size_sources(vector: Tensor, depth: int = 8) -> list[Any]:
+    """For each entry of a short vector: the tensor and axis whose size it is, as a `SizeOf`, or else None."""
+    node, unknown = vector.node, [None] * len(items_of(vector) or ())
+    if node is None or not depth or not 0 < len(unknown) <= 32 or (source := node.inputs[0]) is None:
+        return unknown
+    if node.op == "Shape" and source.shape is not None:
+        return [SizeOf(source, axis) for axis in range(source.rank)[node.attrs.get("start", 0) : node.attrs.get("end")]]
+    if node.op == "Cast" and vector.dtype in ("int32", "int64"):
+        return size_sources(source, depth - 1)
+    moved = _moved(node.op, node.inputs, node.attrs, lambda part: size_sources(part, depth - 1))
+    return unknown if moved is None else list(moved)
 
 
 def items_of(vector: Tensor) -> Shape | None:

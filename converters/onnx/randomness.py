@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 
 from modelio.converters.onnx import emit as g
+from modelio.converters.onnx.builder import active
 from modelio.converters.onnx.graph import Tensor
 
 _BITS = 23  # a float32 holds this many and half a step more, so that neither 0 nor 1 comes up
-_GAMMA_ATTEMPTS = 10  # each succeeds more than 95 times in 100
+_GAMMA_ATTEMPTS = 20  # each succeeds more than 95 times in 100
 
 
 def _scramble(word: Tensor) -> Tensor:
@@ -32,7 +33,9 @@ def bits(sizes: g.Sizes, seed: g.Size = 0, stream: int = 0) -> Tensor:
     if seed != 0:
         return _words(sizes, seed, stream) / 2 ** (32 - _BITS)
     drawn = g.op("RandomUniformLike", g.full(sizes, 0, "float32"), high=float(2**_BITS))
-    return g.minimum(g.cast(drawn, "int64"), 2**_BITS - 1)
+    # ONNX Runtime seeds a node by its index, which subgraphs repeat. An odd factor of its own tells the streams apart.
+    active().draws += 1
+    return g.cast(drawn, "int64") * pow(0x2C9277B5, active().draws, 2**_BITS) % 2**_BITS
 
 
 def uniform(sizes: g.Sizes, seed: g.Size = 0, stream: int = 0, dtype: str = "float32") -> Tensor:
@@ -50,8 +53,6 @@ def below(sizes: g.Sizes, limit: g.Size, seed: g.Size = 0) -> Tensor:
 
 
 def normal(sizes: g.Sizes, seed: g.Size = 0, stream: int = 0, dtype: str = "float32") -> Tensor:
-    if seed == 0:
-        return g.op("RandomNormalLike", g.full(sizes, 0, "float64" if dtype == "float64" else "float32"))
     radius = g.op("Sqrt", g.op("Log", uniform(sizes, seed, 2 * stream, dtype)) * -2)
     return radius * g.op("Sin", uniform(sizes, seed, 2 * stream + 1, dtype) * (2 * math.pi))
 
@@ -70,14 +71,15 @@ def log_gamma(alpha: Tensor) -> Tensor:
     alpha, sizes = g.cast(alpha, "float64"), g.shape(alpha)
     d = g.where(alpha < 1, alpha + 1, alpha) - 1 / 3
 
-    def attempt(_: Tensor, found: Tensor) -> list[Tensor]:
-        z = normal(sizes, dtype="float64")
+    def attempt(_: Tensor, found: Tensor, is_done: Tensor) -> list[Tensor]:
+        z = g.cast(normal(sizes), "float64")
         root = z / g.op("Sqrt", d * 9) + 1
         log_v = g.op("Log", root) * 3
-        margin = z * z / 2 + d * (1 - root * root * root + log_v) + exponential(sizes, dtype="float64")
-        return [g.where((root > 0) & (margin > 0), log_v, found)]
+        margin = z * z / 2 + d * (1 - root * root * root + log_v) + g.cast(exponential(sizes), "float64")
+        is_accepted = (root > 0) & (margin > 0)
+        return [~g.all_(is_done | is_accepted), g.where(is_accepted, log_v, found), is_done | is_accepted]
 
-    (log_v,) = g.loop(_GAMMA_ATTEMPTS, [g.full_like(alpha, 0)], attempt)
+    log_v, _ = g.loop(_GAMMA_ATTEMPTS, [g.full_like(alpha, 0), g.full_like(alpha, 0, "bool")], attempt, g.const(True))
     return g.op("Log", d) + log_v - g.where(alpha < 1, exponential(sizes, dtype="float64") / alpha, 0)
 
 

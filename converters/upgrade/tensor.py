@@ -60,11 +60,10 @@ def top_k(op: LegacyOp) -> None:
     op.become("topk", k=op.setting("k", "K"))
 
 
-@upgrade("arg_max", "arg_min", generations=(1,))
-def arg_extreme(op: LegacyOp) -> None:
-    op.become()
-    # Of a vector they give the only 0-D tensor of 1.x. A result that has its name keeps its shape.
-    op.scope.write(op.desc.outputs["Out"][0], op.results["Out"][0])
+@upgrade("put_along_axis")
+def put_along_axis(op: LegacyOp) -> None:
+    truncates = op.attr("Reduce") == "mean" and op.input("Input").dtype not in ("float32", "float64")
+    op.become("legacy.put_along_axis" if truncates else None)
 
 
 @upgrade("crop")

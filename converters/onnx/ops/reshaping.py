@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from modelio.converters.onnx import emit as g
 from modelio.converters.onnx.builder import active
-from modelio.converters.onnx.folding import items_of
+from modelio.converters.onnx.folding import SizeOf, items_of, size_sources
 from modelio.converters.onnx.graph import Tensor
 from modelio.converters.onnx.inference import broadcast
 from modelio.converters.onnx.rules import rule
@@ -25,7 +25,16 @@ def reshape(x: Tensor, shape: Tensor) -> Tensor:
         return g.reshape(x, shape)
     if known is not None and known == x.shape and None not in known:
         return x
-    return g.op("Reshape", x, shape)
+    if known is None:
+        return g.op("Reshape", x, shape)
+    sizes = [0 if source == SizeOf(x, n) else size for n, (size, source) in enumerate(zip(known, size_sources(shape)))]
+    if None in sizes:
+        return g.op("Reshape", x, shape)
+    # A spelled-out -1 also suits an empty batch.
+    inferred = g.op("Reshape", x, g.const(sizes, "int64")).dims
+    return g.op(
+        "Reshape", x, g.const([(inferred[n] or -1) if size == -1 else size for n, size in enumerate(sizes)], "int64")
+    )
 
 
 @rule("view_shape")

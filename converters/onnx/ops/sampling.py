@@ -11,6 +11,7 @@ from modelio.converters.onnx.graph import Tensor
 from modelio.converters.onnx.ops.counting import unique
 from modelio.converters.onnx.ops.indexing import checked_index, take_along_axis
 from modelio.converters.onnx.ops.reshaping import merge_axes, repeated_positions
+from modelio.converters.onnx.ops.scattering import count_of
 from modelio.converters.onnx.ops.sorting import argsort, searchsorted, topk
 from modelio.converters.onnx.rules import rule
 
@@ -137,7 +138,7 @@ def weighted_sample_neighbors(
 def khop_sampler(
     row: Tensor, colptr: Tensor, x: Tensor, eids: Tensor | None, *, sample_sizes: list[int]
 ) -> tuple[Tensor | None, ...]:
-    """Sample hop after hop, and number the nodes by first occurrence."""
+    """Sample hop after hop, from the nodes that the last hop did not start at, and number the nodes by first occurrence."""
 
     def distinct(nodes: Tensor, is_sorted: bool) -> tuple[Tensor, ...]:
         return unique(nodes, axis=[], dtype=x.dtype, is_sorted=is_sorted)
@@ -148,7 +149,9 @@ def khop_sampler(
         chosen, counts = _sample_edges(colptr, frontier, limit)
         edges.append(chosen)
         centres.append(g.gather(frontier, repeated_positions(counts)))
-        frontier = distinct(g.gather(row, chosen), True)[0]
+        reached = distinct(g.gather(row, chosen), True)[0]
+        seen = count_of(frontier, g.dim(colptr, 0))
+        frontier = g.gather(reached, g.true_indices(g.equal(g.gather(seen, reached), 0)))
     parts = [x, g.gather(row, g.concat(edges, 0)), g.concat(centres, 0)]
     nodes, _, numbers, _ = distinct(g.concat(parts, 0), False)
     of_x, sources, targets = g.split(numbers, [g.dim(part, 0) for part in parts], 0)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
+from modelio import dtypes
 from modelio.converters.onnx import emit as g
 from modelio.converters.onnx.graph import Tensor
 from modelio.converters.onnx.ops.reshaping import broadcast_sizes
@@ -93,29 +94,41 @@ def neutral(reduction: str, dtype: str) -> float:
     return {"add": 0, "mul": 1, "max": g.lowest(dtype), "min": g.highest(dtype)}[reduction]
 
 
-@rule("put_along_axis")
-def put_along_axis(
-    arr: Tensor,
-    indices: Tensor,
-    values: Tensor,
-    *,
-    axis: int,
-    reduce: Literal["assign", "add", "mean", "mul", "multiply", "amax", "amin"],
-    include_self: bool,
-) -> Tensor:
+Reduce = Literal["assign", "add", "mean", "mul", "multiply", "amax", "amin"]
+
+
+def _put(arr: Tensor, indices: Tensor, values: Tensor, axis: int, reduce: Reduce, include_self: bool) -> Tensor:
+    """A mean is left as its sum."""
     if values.shape != indices.shape or None in values.dims:  # there may be values to spare, or a single one
         values = g.unsqueeze(values, *range(indices.rank - values.rank))
         part = g.op("Slice", values, [0] * values.rank, g.shape(indices), list(range(values.rank)))
         values = g.expand(part, g.shape(indices))
-    if reduce == "assign":
-        return scatter_elements(arr, indices, values, axis)
-    reduction = _REDUCTIONS[reduce]
-    if not include_self:
+    reduction = _REDUCTIONS.get(reduce)
+    if reduction and not include_self:
         arr = scatter_elements(arr, indices, g.full_like(indices, neutral(reduction, arr.dtype), arr.dtype), axis)
-    result = scatter_elements(arr, indices, values, axis, reduction)
+    return scatter_elements(arr, indices, values, axis, reduction)
+
+
+def _terms(arr: Tensor, indices: Tensor, axis: int, include_self: bool) -> Tensor:
+    """How many numbers each element is the mean of."""
+    own, given = g.full_like(arr, int(include_self), "int32"), g.full_like(indices, 1, "int32")
+    return g.cast(g.maximum(scatter_elements(own, indices, given, axis, "add"), 1), arr.dtype)
+
+
+@rule("put_along_axis")
+def put_along_axis(
+    arr: Tensor, indices: Tensor, values: Tensor, *, axis: int, reduce: Reduce, include_self: bool
+) -> Tensor:
+    result = _put(arr, indices, values, axis, reduce, include_self)
     if reduce != "mean":
         return result
-    counts = scatter_elements(
-        g.full_like(arr, int(include_self), "int32"), indices, g.full_like(indices, 1), axis, "add"
-    )
-    return result / g.cast(g.maximum(counts, 1), arr.dtype)
+    terms = _terms(arr, indices, axis, include_self)
+    return result / terms if dtypes.is_float(arr.dtype) else result // terms
+
+
+@rule("legacy.put_along_axis")
+def put_truncated_mean(
+    input: Tensor, index: Tensor, value: Tensor, *, axis: int, reduce: Literal["mean"], include_self: bool
+) -> Tensor:
+    """2.x rounds the mean of integers toward zero, where 3.x rounds it down."""
+    return _put(input, index, value, axis, reduce, include_self) / _terms(input, index, axis, include_self)

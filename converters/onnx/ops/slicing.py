@@ -135,10 +135,6 @@ def set_value_with_tensor(
     none_axes: list[int],
 ) -> Tensor:
     spans = _spans(x, axes, starts, ends, steps)
-    for n, span in enumerate(spans):
-        if span.axis in decrease_axes and span.step == 1:  # an index of -1 comes with an end of 0
-            end = g.scalar(span.end, "int64")
-            spans[n] = span._replace(end=g.entries(g.where(g.equal(end, 0), g.END, end))[0])
     sizes = g.dims(_cut(x, spans))
     seen: list[g.Size] = []  # the shape of x[...] as the user indexed it
     for axis, size in enumerate(sizes):
