@@ -67,7 +67,7 @@ class PirEditor:
 
     def user_of(self, name: str) -> str | None:
         sources = [op for op in self._ops() if _given_name(op) == name and not op.operands]
-        values = {op.results[0] for op in sources} or {self._values.get(name)}
+        values = {op.results[0] for op in sources} or {value for value, own in self._names.items() if own == name}
         users = (op for op in self._ops() if op not in sources and values & {*filter(None, op.operands), *op.results})
         return next((op.name.removeprefix("pd_op.") for op in users), None)
 

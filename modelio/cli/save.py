@@ -145,6 +145,8 @@ def command(source: Path, destination: Path, params: Path | None, force: bool, *
             from modelio.converters.edit_weights import as_state
 
             _save_checkpoint(as_state(program, destination), destination, edits, force, changes)
+            if program.outputs and program.layout.info is None:
+                changes.append("the keys are variable names, since the model has no .pdiparams.info with layer names")
         else:
             _save_model(program, destination, edits, force, changes)
     for line in changes:

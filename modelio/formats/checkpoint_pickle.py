@@ -5,7 +5,6 @@ from __future__ import annotations
 import pickle
 import struct
 import warnings
-from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np

@@ -149,6 +149,37 @@ def test_a_schedule_in_the_program_is_replaced_with_a_warning(tmp_path):
     assert ops.index(last) < [op.type for op in ops].index("adam")
 
 
+def test_a_computed_rate_in_pir_is_replaced(tmp_path):
+    program = modelio.load(training_copy("adam_lr_change/3.3.1", tmp_path))
+    ops = program.ir.block.ops
+    source = next(op for op in ops if op.name == "pd_op.data" and op.attrs["name"].value == "learning_rate_0")
+    computed, source.results = source.results[0], [PirValue(0, source.results[0].type)]
+    ops.insert(ops.index(source) + 1, PirOp("pd_op.sqrt", source.results, [computed]))
+    modelio.save(program, tmp_path / "computed.json")
+    cli("save", tmp_path / "computed.json", tmp_path / "new.json", "--lr", "0.125")
+    ops = modelio.load(tmp_path / "new.json").ir.block.ops
+    (rate,) = {op.operands[2] for op in ops if op.name == "pd_op.adam_"}
+    assert next(op for op in ops if rate in op.results).attrs["value"].value == 0.125
+
+
+def test_shape_and_outputs_options(tmp_path):
+    old = modelio.load(report("pdmodel").model).inputs[0].shape
+    assert saved("pdmodel", tmp_path, "--shape", "x=5x3x{}x{}".format(*old[2:])).inputs[0].shape == (5, *old[1:])
+    cli(
+        "save",
+        "--outputs",
+        "linear_1.tmp_0",
+        "linear_1.tmp_1",
+        training_copy("adam_lr_change/2.6.2", tmp_path),
+        tmp_path / "m.pdmodel",
+    )
+    model = modelio.load(tmp_path / "m.pdmodel")
+    assert ([spec.name for spec in model.outputs], list(model.params)) == (
+        ["linear_1.tmp_0", "linear_1.tmp_1"],
+        ["fc.b", "fc.w"],
+    )
+
+
 def test_checkpoint_edits(tmp_path):
     source = training_copy("adam_lr_change/2.6.2", tmp_path).with_suffix(".pdopt")
     cli("save", source, tmp_path / "new.pdopt", "--lr", "0.125")

@@ -28,15 +28,12 @@ def test_saving_reproduces_paddles_files(case, tmp_path):
     assert model_files(tmp_path) == model_files(case.folder)
 
 
-@pytest.mark.parametrize(
-    "format, generation, input",
-    [("fluid", 1, "float32"), ("pdmodel", 2, "float32"), ("json", 3, "float32")],
-)
-def test_inputs_and_outputs_match_the_recorded_run(format, generation, input):
+@pytest.mark.parametrize("format, generation", [("fluid", 1), ("pdmodel", 2), ("json", 3)])
+def test_inputs_and_outputs_match_the_recorded_run(format, generation):
     program = modelio.load(report(format).model)
     feeds, outputs = next(report(format).samples())
     assert (program.format, program.generation) == (format, generation)
-    assert [(spec.name, spec.dtype) for spec in program.inputs] == [(name, input) for name in feeds]
+    assert [(spec.name, spec.dtype) for spec in program.inputs] == [(name, "float32") for name in feeds]
     for spec, array in zip(program.inputs + program.outputs, [*feeds.values(), *outputs], strict=True):
         assert all(size in (-1, real) for size, real in zip(spec.shape, array.shape, strict=True))
 
