@@ -6,7 +6,20 @@ from modelio.converters.upgrade import row, upgrade
 from modelio.converters.upgrade.legacy_op import LegacyOp
 
 row("fc", ignore=("@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@",))
-row("trace", generations=(1,), names={"axis1": "dim1", "axis2": "dim2"})
+
+
+@upgrade("trace")
+def trace(op: LegacyOp) -> None:
+    """The offset counts from the earlier axis, in whichever order the two are given."""
+    x, prefix = op.input("Input"), "dim" if op.generation == 1 else "axis"
+    first, second = sorted((op.attr(f"{prefix}{n}") for n in (1, 2)), key=lambda axis: axis % len(x.shape or (0, 0)))
+    op.become(axis1=first, axis2=second)
+
+
+@upgrade("lu")
+def lu(op: LegacyOp) -> None:
+    op.become()
+    op.set("Infos", *(op.emit("legacy.at_least_1d", x=infos) for infos in op.results["Infos"]))
 
 
 @upgrade("matmul")

@@ -142,7 +142,7 @@ def softshrink(x: Tensor, *, threshold: float) -> Tensor:
 
 @rule("hardshrink")
 def hardshrink(x: Tensor, *, threshold: float) -> Tensor:
-    return x * g.cast(abs(x) > threshold, x.dtype)
+    return x * g.cast(abs(x) >= threshold, x.dtype)
 
 
 @rule("tanh_shrink")

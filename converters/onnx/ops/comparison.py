@@ -102,8 +102,7 @@ def allclose(x: Tensor, y: Tensor, rtol: Tensor, atol: Tensor, *, equal_nan: boo
     return g.all_(isclose(x, y, rtol, atol, equal_nan=equal_nan))
 
 
-@rule("equal_all")
-def equal_all(x: Tensor, y: Tensor) -> Tensor:
+def equal_all(x: Tensor, y: Tensor, *, within: float) -> Tensor:
     if x.rank != y.rank or x.dtype != y.dtype:
         return g.const(False)
     same_shape = g.all_(g.equal(g.shape(x), g.shape(y)))
@@ -112,4 +111,8 @@ def equal_all(x: Tensor, y: Tensor) -> Tensor:
     count = g.minimum(g.scalar(g.numel(x)), g.scalar(g.numel(y)))
     x, y = (g.narrow(g.reshape(t, [-1]), 0, 0, count) for t in (x, y))
     same = g.equal(x, y)
-    return same_shape & g.all_(same | (abs(x - y) < 1e-8) if dtypes.is_float(x.dtype) else same)
+    return same_shape & g.all_(same | (abs(x - y) < within) if within and dtypes.is_float(x.dtype) else same)
+
+
+rule("equal_all")(partial(equal_all, within=0))
+rule("legacy.equal_all")(partial(equal_all, within=1e-8))

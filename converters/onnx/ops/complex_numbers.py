@@ -29,11 +29,15 @@ lift_to_complex(
     """.split(),
 )
 lift_to_complex("affine", ["diag", "pad", "pad3d", "set_value"])
-lift_to_complex("shape", ["is_empty", "numel", "shape", "shape64"])
+lift_to_complex("shape", ["assign_value", "full", "is_empty", "numel", "shape", "shape64"])
 
 
 def _pair(x: Number) -> Complex:
     return x if isinstance(x, Complex) else Complex(x, g.full_like(x, 0))
+
+
+def _constant(value: complex, part_dtype: str) -> Complex:
+    return Complex(g.const(value.real, part_dtype), g.const(value.imag, part_dtype))
 
 
 def _each(function: Callable[[Tensor], Tensor], x: Complex) -> Complex:
@@ -128,7 +132,7 @@ def divide(x: Number, y: Number) -> Complex:
 @complex_rule("scale")
 def scale(x: Number, scale: Number, *, bias: complex, bias_after_scale: bool) -> Complex:
     x = _pair(x)
-    offset = Complex(g.const(bias.real, x.real.dtype), g.const(bias.imag, x.real.dtype))
+    offset = _constant(bias, x.real.dtype)
     factor = _each(g.scalar, scale) if isinstance(scale, Complex) else scale
     return add(multiply(x, factor), offset) if bias_after_scale else multiply(add(x, offset), factor)
 
@@ -144,6 +148,11 @@ def bilinear(x: Number, y: Number, *, product: Callable[[Tensor, Tensor], Tensor
 
 for _name in ("bmm", "dot", "kron"):
     complex_rule(_name)(partial(bilinear, product=getattr(matmul, _name)))
+
+
+@complex_rule("addmm")
+def addmm(input: Complex, x: Complex, y: Complex, *, beta: float, alpha: float) -> Complex:
+    return add(_each(lambda part: part * beta, input), _each(lambda part: part * alpha, matrix_product(x, y)))
 
 
 @complex_rule("cross")
@@ -187,8 +196,8 @@ def prod(x: Complex, axis: list[int], *, keepdim: bool, reduce_all: bool) -> Com
     return _each(lambda part: g.gather(part, -1), _running_product(factors, 0))
 
 
-@complex_rule("full_like")
-def full_like(x: Number, value: Number, *, dtype: str | None) -> Number:
+@complex_rule("full_like", "fill")
+def full_like(x: Number, value: Number, *, dtype: str | None = None) -> Number:
     like, value = real_part(x), _pair(value)
     filled = _each(lambda part: g.full_like(like, part), value)
     return cast(filled, dtype=dtype) if dtype else filled
@@ -211,6 +220,24 @@ def either_part(x: Complex, *, test: Callable[[Tensor], Tensor]) -> Tensor:
 
 complex_rule("isnan")(partial(either_part, test=numerics.is_nan))
 complex_rule("isinf")(partial(either_part, test=numerics.is_inf))
+
+
+def logical(x: Number, y: Number, *, onnx_op: str) -> Tensor:
+    return g.op(onnx_op, *(real_part(cast(_pair(operand), dtype="bool")) for operand in (x, y)))
+
+
+for _name in ("And", "Or", "Xor"):
+    complex_rule(f"logical_{_name.lower()}")(partial(logical, onnx_op=_name))
+
+
+@complex_rule("logical_not")
+def logical_not(x: Complex) -> Tensor:
+    return g.equal(x.real, 0) & g.equal(x.imag, 0)
+
+
+@complex_rule("p_norm", ignore=("epsilon",))
+def p_norm(x: Complex, *, porder: float, axis: int, keepdim: bool, asvector: bool) -> Tensor:
+    return reduction.p_norm(modulus(x), porder=porder, axis=axis, keepdim=keepdim, asvector=asvector)
 
 
 @complex_rule("isfinite")
@@ -265,18 +292,47 @@ def _sigmoid(x: Complex) -> Complex:
     return Complex(half.real * 0.5 + 0.5, half.imag * 0.5)
 
 
+def _sqrt(x: Complex) -> Complex:
+    return _polar(g.op("Sqrt", modulus(x)), angle(x) * 0.5)
+
+
+def _shifted(x: Complex, amount: float) -> Complex:
+    return Complex(x.real + amount, x.imag)
+
+
+def _asinh(x: Complex) -> Complex:
+    sign = numerics.select(numerics.is_negative(x.real), -1, 1, x.real.dtype)
+    x = multiply(x, sign)
+    return multiply(_log(add(x, _sqrt(_shifted(multiply(x, x), 1)))), sign)
+
+
+def _asin(x: Complex) -> Complex:
+    return _over_i(_asinh(_times_i(x)))
+
+
+def _atanh(x: Complex) -> Complex:
+    return _each(lambda part: part * 0.5, subtract(_log(_shifted(x, 1)), _log(Complex(1 - x.real, -x.imag))))
+
+
 def by_formula(x: Complex, *, formula: Callable[[Complex], Complex]) -> Complex:
     return formula(x)
 
 
 _FORMULAS: dict[str, Callable[[Complex], Complex]] = {
     "exp": _exp,
-    "expm1": lambda x: subtract(_exp(x), g.const(1, x.real.dtype)),
+    "expm1": lambda x: _shifted(_exp(x), -1),
     "log": _log,
-    "log1p": lambda x: _log(Complex(x.real + 1, x.imag)),
+    "log1p": lambda x: _log(_shifted(x, 1)),
     "log2": lambda x: _each(lambda part: part / math.log(2), _log(x)),
     "log10": lambda x: _each(lambda part: part / math.log(10), _log(x)),
-    "sqrt": lambda x: _polar(g.op("Sqrt", modulus(x)), angle(x) * 0.5),
+    "sqrt": _sqrt,
+    "asinh": _asinh,
+    "asin": _asin,
+    "acos": lambda x: subtract(g.const(math.pi / 2, x.real.dtype), _asin(x)),
+    "acosh": lambda x: _log(add(x, multiply(_sqrt(_shifted(x, 1)), _sqrt(_shifted(x, -1))))),
+    "atanh": _atanh,
+    "atan": lambda x: _over_i(_atanh(_times_i(x))),
+    "silu": lambda x: multiply(x, _sigmoid(x)),
     "square": lambda x: multiply(x, x),
     "reciprocal": _reciprocal,
     "sign": _sign,
@@ -292,11 +348,17 @@ for _name, _formula in _FORMULAS.items():
     complex_rule(_name)(partial(by_formula, formula=_formula))
 
 
+@complex_rule("elementwise_pow")
+def elementwise_pow(x: Number, y: Number) -> Complex:
+    x, y = _pair(x), _pair(y)
+    size, turn = modulus(x), angle(x)
+    spin = g.where(g.equal(y.imag, 0), 0, y.imag * g.op("Log", size))
+    return _polar(g.op("Pow", size, y.real) * g.op("Exp", -y.imag * turn), y.real * turn + spin)
+
+
 @complex_rule("pow")
 def power(x: Complex, *, y: complex) -> Complex:
-    if y.imag:
-        return _exp(multiply(_log(x), Complex(g.const(y.real, x.real.dtype), g.const(y.imag, x.real.dtype))))
-    return _polar(g.op("Pow", modulus(x), y.real), angle(x) * y.real)
+    return elementwise_pow(x, _constant(y, x.real.dtype))
 
 
 def _as_real_matrix(x: Complex) -> Tensor:
@@ -305,6 +367,11 @@ def _as_real_matrix(x: Complex) -> Tensor:
 
 @complex_rule("inverse")
 def inverse(x: Complex) -> Complex:
+    return matrix_power(x, n=-1)
+
+
+@complex_rule("matrix_power")
+def matrix_power(x: Complex, *, n: int) -> Complex:
     size, axis = g.dim(x.real, -1), x.real.rank - 2
-    left = g.narrow(linalg.inverse(_as_real_matrix(x)), axis + 1, 0, size)
+    left = g.narrow(linalg.matrix_power(_as_real_matrix(x), n=n), axis + 1, 0, size)
     return Complex(*g.split(left, [size, size], axis))

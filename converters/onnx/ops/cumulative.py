@@ -50,7 +50,9 @@ def logcumsumexp(x: Tensor, *, axis: int, flatten: bool, exclusive: bool, revers
     if flatten:
         x, axis = g.reshape(x, [-1]), 0
     lowest = math.nextafter(-math.inf, 0) if x.dtype == "float64" else -3.4028234663852886e38
-    return numerics.evaluate(lambda x: _running(x, axis, exclusive, reverse, _log_add_exp, lowest), x)
+    return numerics.evaluate(
+        lambda x: _running(g.maximum(x, lowest), axis, exclusive, reverse, _log_add_exp, lowest), x
+    )
 
 
 def running_extreme(x: Tensor, *, axis: int, dtype: str, keeps_up: str) -> tuple[Tensor, Tensor]:

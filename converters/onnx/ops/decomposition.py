@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from modelio.converters.onnx import emit as g
 from modelio.converters.onnx.graph import Complex, Shape, Tensor
+from modelio.converters.onnx.ops.matmul import transposed
 from modelio.converters.onnx.rules import complex_rule, rule
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -55,7 +56,13 @@ def eig(x: Tensor | Complex) -> tuple[Any, ...]:
 
 @_real_and_complex_rule("eigvals")
 def eigvals(x: Tensor | Complex) -> tuple[Any, ...]:
-    return eig(x)[:1]
+    """Paddle hands LAPACK the transpose here, which changes the order."""
+    return eig(Complex(transposed(x.real), transposed(x.imag)) if isinstance(x, Complex) else transposed(x))[:1]
+
+
+@complex_rule("eigvalsh", on_host=True)
+def eigvalsh(x: Complex, *, uplo: Literal["L", "U"]) -> tuple[Any, ...]:
+    return eigh(x, UPLO=uplo)
 
 
 @rule("lstsq", on_host=True)

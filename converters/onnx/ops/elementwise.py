@@ -13,8 +13,6 @@ from modelio.converters.onnx.graph import Complex, Tensor
 from modelio.converters.onnx.numerics import promote
 from modelio.converters.onnx.rules import rule
 
-_LARGEST_BFLOAT16 = 3.3895313892515355e38
-
 
 @rule("legacy.align")
 def align(x: Tensor, other: Tensor, *, axis: int) -> Tensor:
@@ -203,10 +201,4 @@ def cast(x: Tensor, *, dtype: str) -> Tensor | Complex:
     if dtypes.is_complex(dtype):
         real = g.cast(x, "float64" if dtype == "complex128" else "float32")
         return Complex(real, g.full_like(real, 0))
-    if dtype != "bfloat16" or x.dtype == dtype:
-        return g.cast(x, dtype)
-    # Paddle's CPU kernel drops the low bits, where ONNX rounds to nearest.
-    x = g.cast(x, "float32")
-    x = g.where(numerics.is_inf(x), x, g.clip(x, -_LARGEST_BFLOAT16, _LARGEST_BFLOAT16))
-    nearest = g.cast(g.cast(x, dtype), "float32")
-    return g.cast(g.where(abs(nearest) > abs(x), nearest * (1 - 2**-8), nearest), dtype)
+    return g.cast(x, dtype)

@@ -27,7 +27,7 @@ def _lu_solve(packed: Tensor, pivots: Tensor, b: Tensor) -> Tensor:
 def solve(x: Tensor, y: Tensor) -> Tensor:
     packed, pivots = matrices.lu(_wide(x))
     packed = g.guard(packed, ~g.equal(main_diagonal(packed), 0), "the matrix is singular")
-    if y.rank == 1 or (y.rank == x.rank - 1 and y.dims == x.dims[:-1]):  # y holds vectors
+    if y.rank == 1 or y.dims == x.dims[:-1]:  # y holds vectors
         found = _lu_solve(packed, pivots, g.unsqueeze(_wide(y), y.rank))
         return g.cast(g.squeeze(found, found.rank - 1), x.dtype)
     return g.cast(_lu_solve(packed, pivots, _wide(y)), x.dtype)
@@ -88,8 +88,10 @@ def cholesky_solve(x: Tensor, y: Tensor, *, upper: bool) -> Tensor:
 
 
 @rule("lu")
-def lu(x: Tensor, *, pivot: Literal[True]) -> tuple[Tensor, Tensor, Tensor]:
+def lu(x: Tensor, *, pivot: bool) -> tuple[Tensor, Tensor, Tensor]:
     """The last result is the position, from 1, of the first zero pivot, or 0."""
+    if not pivot:
+        g.refuse("pivot=False is not implemented, as in Paddle on a CPU")
     packed, pivots = matrices.lu(_wide(x))
     nonzero_so_far = g.equal(g.cumsum(g.cast(g.equal(main_diagonal(packed), 0), "int32"), -1), 0)
     leading = g.reduce("Sum", g.cast(nonzero_so_far, "int32"), -1)
@@ -165,7 +167,7 @@ def _default_tolerance(x: Tensor) -> Tensor:
 def matrix_rank_tol(x: Tensor, atol_tensor: Tensor, *, use_default_tol: bool, hermitian: bool) -> Tensor:
     if use_default_tol:
         return _rank(x, hermitian, atol_tensor, _default_tolerance(x))
-    return _rank(x, hermitian, g.scalar(atol_tensor) if atol_tensor.shape == (1,) else atol_tensor, 0)
+    return _rank(x, hermitian, atol_tensor, 0)
 
 
 @rule("matrix_rank")

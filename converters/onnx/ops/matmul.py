@@ -35,8 +35,7 @@ def legacy_matmul(x: Tensor, y: Tensor, *, transpose_x: bool, transpose_y: bool,
     left, right = g.unsqueeze(x, 0) if x.rank == 1 else x, g.unsqueeze(y, 1) if y.rank == 1 else y
     product = _times(matmul(left, right, transpose_x=transpose_x, transpose_y=transpose_y), alpha)
     added = [(product.rank - 2, x.rank == 1), (product.rank - 1, y.rank == 1)]
-    product = g.squeeze(product, *(axis for axis, is_vector in added if is_vector and product.dims[axis] == 1))
-    return product if product.rank else g.unsqueeze(product, 0)
+    return g.squeeze(product, *(axis for axis, is_vector in added if is_vector and product.dims[axis] == 1))
 
 
 @rule("bmm")

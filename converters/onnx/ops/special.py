@@ -47,7 +47,7 @@ def _digamma(x: Tensor) -> Tensor:
     series = polynomial(1 / (z * z), [0.0] + [b / k for k, b in _BERNOULLI.items()])
     value = _log(z) - 0.5 / z - series - _sum_of_shifts(positive, lambda t: 1 / t)
     value = g.where(x < 0, value - math.pi * g.op("Cos", angle) / g.op("Sin", angle), value)
-    return g.where((x <= 0) & g.equal(angle, 0), math.nan, value)
+    return g.where((x < 0) & g.equal(angle, 0), math.nan, value)
 
 
 def _polygamma(x: Tensor, n: int) -> Tensor:

@@ -86,7 +86,7 @@ def square(x: Tensor) -> Tensor:
 
 @rule("sign")
 def sign(x: Tensor) -> Tensor:
-    return g.cast(x > 0, x.dtype) - g.cast(x < 0, x.dtype)
+    return g.cast(x > 0, x.dtype) - g.cast(x < 0, x.dtype) if x.dtype == "int64" else g.op("Sign", x)
 
 
 @rule("trunc")
