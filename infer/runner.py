@@ -21,7 +21,7 @@ class Runner:
     def __init__(
         self, plan: Plan, settings: Settings, *, key: str | None = None, profile_prefix: str | None = None
     ) -> None:
-        self.plan = plan
+        self.plan, self.settings = plan, settings
         segments = [step for step in self.all_steps() if isinstance(step, Segment)]
         if settings.cuda_graph and settings.gpu is not None and len(plan.main.steps) > len(segments[:1]):
             raise ModelioError("cuda_graph cannot be used: some of the model's ops run in NumPy.")

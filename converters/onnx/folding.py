@@ -97,12 +97,14 @@ _FOLDS: dict[str, Callable[..., Any]] = _MOVES | {
 }
 
 
-def fold(op: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any], result: Tensor) -> np.ndarray | None:
+def fold(
+    op: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any], result: Tensor, limit: int = MAX_ELEMENTS
+) -> np.ndarray | None:
     """The value of a node's only result, where that is small and can be known now."""
     size = static_size(result.shape)
-    if op not in _FOLDS or size is None or size > MAX_ELEMENTS:
+    if op not in _FOLDS or size is None or size > limit:
         return None
-    if any(t is not None and (t.const is None or t.const.size > MAX_ELEMENTS) for t in inputs):
+    if any(t is not None and (t.const is None or t.const.size > limit) for t in inputs):
         return None
     value = _apply(op, [t and t.const for t in inputs], attrs)
     return None if value is None else np.asarray(value, dtypes.to_numpy(result.dtype))

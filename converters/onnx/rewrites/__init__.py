@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from modelio.converters.onnx.graph import Lowered
+from modelio.converters.onnx.rewrites import affine, attention, constants, convnets, half, one_row, upsampling
+from modelio.converters.onnx.rewrites.engine import FOLDED_OPS, Patterns, apply_patterns
 
 
 @dataclass(frozen=True)
@@ -15,5 +17,33 @@ class Target:
     fp16: bool = False
 
 
+# Less work on any engine.
+_LESS_WORK: Patterns = [
+    (f"{affine.AFFINE_OPS} BatchNormalization", affine.into_conv_before),
+    ("Conv", affine.into_conv_after),
+    ("Add", convnets.gate_with_shortcut),
+    ("Gather Slice", one_row.only_the_used_row),
+]
+# Spellings that suit one engine's kernels.
+_SPELLINGS: dict[str, Patterns] = {
+    "standard": [],
+    "cpu": [
+        ("ConvTranspose", convnets.transposed_as_pointwise),
+        ("Conv", upsampling.convolve_before_upsampling),
+        ("Conv", convnets.gate_into_weights),
+        ("MatMul", convnets.product_in_chunks),
+        ("ReduceMean", convnets.mean_as_pooling),
+        ("Softmax", convnets.softmax_without_transposes),
+    ],
+    "cuda": [("MatMul", attention.fuse_attention)],
+}
+
+
 def rewrite(lowered: Lowered, target: Target) -> None:
-    del lowered, target
+    graph = lowered.graph
+    apply_patterns(graph, _LESS_WORK)
+    apply_patterns(graph, [(affine.AFFINE_OPS, affine.as_one_normalization), *_SPELLINGS[target.device]])
+    if target.device == "standard" or target.fp16:
+        apply_patterns(graph, [(FOLDED_OPS, constants.precompute)])
+    if target.fp16:
+        half.to_half(graph)

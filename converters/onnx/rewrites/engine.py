@@ -1,0 +1,94 @@
+"""Applies patterns to a graph.
+
+A pattern looks at a node and back at what feeds it, and builds a replacement for its result with `emit`, or
+returns None. Nodes are never changed, only replaced, so a wrong use count costs time but never a wrong result.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+from modelio.converters.onnx.builder import Builder, active
+from modelio.converters.onnx.graph import Graph, Node, Tensor
+
+Pattern: TypeAlias = "Callable[[Node, View], Tensor | None]"
+Patterns: TypeAlias = Sequence[tuple[str, Pattern]]  # the ops at which a pattern starts, spaced, and the pattern
+FOLDED_OPS = "Add Sub Mul Div Sqrt Reshape Transpose Slice Concat Unsqueeze Squeeze ReduceSum"
+_MAX_ROUNDS = 4
+
+
+class View:
+    """What patterns may ask about the graph that is being rewritten."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.uses = collections.Counter([t for node in graph.nodes for t in node.reads()] + graph.outputs)
+        self.position: dict[Node, int] = {}  # of the nodes so far in this graph
+        self._fixed: dict[Tensor, bool] = {}
+
+    def maker(self, tensor: Tensor | None, *ops: str, uses: int = 1) -> Node | None:
+        """The node that makes a tensor, if it is one of `ops` (or any) and nothing else needs that tensor."""
+        node = tensor.node if tensor else None
+        if node is None or node not in self.position or node.domain or len(node.outputs) > 1 or node.failure:
+            return None
+        return node if (not ops or node.op in ops) and self.uses[node.outputs[0]] <= uses else None
+
+    @contextlib.contextmanager
+    def coming_from(self, node: Node) -> Iterator[None]:
+        """Credit what is built inside to the Paddle op of `node`, and not of the node being replaced."""
+        builder = active()
+        outer, builder.origin = builder.origin, node.origin
+        yield
+        builder.origin = outer
+
+    def is_fixed(self, tensor: Tensor | None, depth: int = 24) -> bool:
+        """Whether a tensor is computed from constants alone, so that ONNX Runtime folds it when it loads."""
+        if tensor is None or tensor.const is not None:
+            return True
+        if tensor not in self._fixed:
+            node = tensor.node
+            plain = node is not None and node.op in FOLDED_OPS.split() and depth > 0
+            self._fixed[tensor] = bool(node and plain and all(self.is_fixed(t, depth - 1) for t in node.inputs))
+        return self._fixed[tensor]
+
+
+def operands(node: Node) -> list[Tensor]:
+    return [tensor for tensor in node.inputs if tensor is not None]
+
+
+def apply_patterns(graph: Graph, patterns: Patterns) -> None:
+    by_op = collections.defaultdict(list)
+    for ops, pattern in patterns:
+        for op in ops.split():
+            by_op[op].append(pattern)
+    for _ in range(_MAX_ROUNDS):
+        replaced: dict[Tensor, Tensor] = {}
+        _round(graph, by_op, replaced)
+        if not replaced:
+            return
+        graph.prune()
+
+
+def _round(graph: Graph, by_op: Mapping[str, list[Pattern]], replaced: dict[Tensor, Tensor]) -> None:
+    view, nodes, graph.nodes = View(graph), graph.nodes, []
+    with Builder(graph) as builder:
+        for node in nodes:
+            if replaced:
+                node.inputs = [tensor and replaced.get(tensor, tensor) for tensor in node.inputs]
+            for inner in node.subgraphs():
+                _round(inner, by_op, replaced)
+            builder.origin, count = node.origin, len(graph.nodes)
+            candidates = () if node.domain or len(node.outputs) > 1 else by_op.get(node.op, ())
+            result = next((made for pattern in candidates if (made := pattern(node, view)) is not None), None)
+            if result is None:
+                graph.nodes.append(node)
+            else:
+                old = node.outputs[0]
+                replaced[old] = result
+                view.uses[result] += view.uses[old]
+                if result.const is None and old.shape is not None and len(result.shape or old.shape) == old.rank:
+                    result.shape = tuple(b if a is None else a for a, b in zip(result.shape or old.shape, old.shape))
+            view.position.update((made, n) for n, made in enumerate(graph.nodes[count:], count))
+    graph.outputs = [replaced.get(tensor, tensor) for tensor in graph.outputs]

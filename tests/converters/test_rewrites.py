@@ -1,0 +1,209 @@
+"""Each rewrite, on seeded random graphs: it fires, and the results stay those of the graph as it was built."""
+
+import numpy as np
+import pytest
+
+from modelio.canonical import Origin
+from modelio.converters.onnx import emit as g
+from modelio.converters.onnx.builder import Builder
+from modelio.converters.onnx.graph import Lowered, Port, Tensor
+from modelio.converters.onnx.rewrites import Target, rewrite
+from tests.build import run_lowered
+
+SEEDS = range(8)
+
+
+class Net:
+    def __init__(self, seed, builder):
+        self.rng, self.builder, self.feeds = np.random.default_rng(seed), builder, {}
+
+    def pick(self, *options):
+        return options[self.rng.integers(len(options))]
+
+    def weight(self, *shape, low=-1.0):
+        return g.const(self.rng.uniform(low, 1, shape).astype("float32"))
+
+    def input(self, *shape, dynamic=(0,)):
+        name = f"x{len(self.feeds)}"
+        self.feeds[name] = self.rng.normal(size=shape).astype("float32")
+        sizes = tuple(None if axis in dynamic else size for axis, size in enumerate(shape))
+        self.builder.graph.inputs.append(Tensor("float32", sizes, name=name))
+        return self.builder.graph.inputs[-1]
+
+    def image(self, channels, height=None, width=None):
+        sizes = [size or int(self.rng.integers(3, 7)) for size in (height, width)]
+        return self.input(self.pick(1, 2), channels, *sizes, dynamic=(0, 2, 3))
+
+    def conv(self, x, count, kernel=3, pad=1, group=1):
+        weights = self.weight(count, x.dims[1] // group, kernel, kernel)
+        bias = self.pick(None, self.weight(count))
+        return g.op("Conv", x, weights, bias, pads=[pad] * 4, strides=[1, 1], group=group)
+
+    def affine(self, x):
+        for _ in range(self.pick(1, 2, 3)):
+            constant = self.weight(*self.pick((), (1,), (x.dims[1], 1, 1), (1, x.dims[1], 1, 1)), low=0.3)
+            x = self.pick(g.op("Mul", constant, x), x + constant, x - constant, x / constant)
+        return x
+
+
+def build(make, seed, target=None):
+    with Builder() as builder:
+        builder.origin = Origin("conv2d")
+        net = Net(seed, builder)
+        builder.graph.outputs = [make(net)]
+    builder.graph.prune()
+    inputs = [Port(t.name, t.dtype, t.shape, t.name) for t in builder.graph.inputs]
+    lowered = Lowered(builder.graph, ["y"], inputs, [Port("y", "float32", None, "y")])
+    if target:
+        rewrite(lowered, target)
+    return lowered, net.feeds
+
+
+def rewritten(make, seed, device="cpu", fp16=False, tolerance=2e-5):
+    """Check the results, and return the rewritten graph's nodes that a run computes."""
+    (want,) = run_lowered(*build(make, seed))
+    lowered, feeds = build(make, seed, Target(device, fp16))
+    (got,) = run_lowered(lowered, feeds)
+    assert got.shape == want.shape and got.dtype == want.dtype
+    np.testing.assert_allclose(got, want, atol=tolerance * np.abs(want).max())
+    live, nodes = set(lowered.graph.inputs), []
+    for node in lowered.graph.nodes:
+        if live.intersection(node.inputs):
+            live.update(node.outputs)
+            nodes.append(node)
+    return nodes
+
+
+def ops_of(*arguments, **options):
+    return [node.op for node in rewritten(*arguments, **options)]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("device", ["cpu", "standard"])
+def test_affines_fold_into_convolutions_on_both_sides(seed, device):
+    def make(net):
+        group = net.pick(1, 2, 32)
+        x = net.conv(net.affine(net.image(32)), 32, pad=0, group=group)
+        return g.op("BatchNormalization", net.affine(x), *(net.weight(32, low=0.2) for _ in range(4)), epsilon=1e-3)
+
+    assert ops_of(make, seed, device) == ["Conv"]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_shift_stays_before_padding(seed):
+    def make(net):
+        return net.conv(net.affine(g.op("Relu", net.conv(net.image(3), 4))) + 0.5, 5)
+
+    assert ops_of(make, seed) == ["Conv", "Relu", "BatchNormalization", "Conv"]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_constant_along_another_axis_is_left_alone(seed):
+    def make(net):
+        return net.conv(net.input(2, 4, 4, 4), 4) * net.weight(*net.pick((4,), (4, 1), (2, 1, 1, 1)))
+
+    assert ops_of(make, seed) == ["Conv", "Mul"]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_gate_with_a_shortcut_passes_over_the_pixels_once(seed):
+    def make(net):
+        x = net.image(4)
+        return x + x * g.op("Sigmoid", g.reduce("Mean", x, [2, 3], keepdim=True))
+
+    assert rewritten(make, seed)[-1].op == "Mul"
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_gate_moves_into_the_weights(seed):
+    def make(net):
+        x = net.conv(net.image(3), 8)
+        return net.conv(x * g.op("Sigmoid", g.reduce("Mean", x, [2, 3], keepdim=True)), 4, kernel=1, pad=0)
+
+    ops = ops_of(make, seed)
+    assert "MatMul" in ops and "GlobalAveragePool" in ops
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_transposed_convolutions_become_pointwise(seed, count):
+    def make(net):
+        x = net.image(3)
+        x = g.op("ConvTranspose", x, net.weight(3, 4, 2, 2), net.pick(None, net.weight(4)), strides=[2, 2])
+        x = net.pick(x, g.op("Relu", x))
+        return g.op("ConvTranspose", x, net.weight(4, count, 2, 2), net.pick(None, net.weight(count)), strides=[2, 2])
+
+    ops = ops_of(make, seed)
+    assert "ConvTranspose" not in ops and ops.count("DepthToSpace") == (1 if count <= 2 else 2)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_convolution_moves_before_upsampling(seed):
+    def make(net):
+        def grown(factor):
+            x = net.input(2, 48, 8 // factor, 16 // factor, dynamic=(0, 2, 3))
+            nearest = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+            return x if factor == 1 else g.op("Resize", x, None, np.float32([1, 1, factor, factor]), **nearest)
+
+        return net.conv(g.concat([grown(f) for f in net.pick([2], [8, 4, 2, 1], [1, 4], [2, 1, 2])], 1), 3)
+
+    assert "DepthToSpace" in ops_of(make, seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_softmax_along_an_inner_axis(seed):
+    assert "Softmax" not in ops_of(lambda net: g.op("Softmax", net.image(17) * 100, axis=1), seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:3])
+def test_long_rows_are_multiplied_in_chunks(seed):
+    def make(net):
+        inner = net.pick(2048, 3072)
+        return net.input(2, 3, inner) @ net.weight(inner, 5)
+
+    assert ops_of(make, seed).count("MatMul") > 1
+
+
+def encoder_layer(net):
+    x = net.input(2, 5, 8, dynamic=(0, 1))
+
+    def heads():
+        return g.transpose(g.op("Reshape", x @ net.weight(8, 8) + net.weight(8), [0, 0, 2, 4]), [0, 2, 1, 3])
+
+    query, key = heads(), g.transpose(heads(), [0, 1, 3, 2])
+    scores = net.pick((query * 0.5) @ key, query @ key / 2.0)
+    mask = net.pick(None, (2, 1, 1, 5), (2, 2, 5, 5), (5, 5), (1, 1, 5, 1))
+    scores = scores + net.input(*mask, dynamic=(0, len(mask) - 2, len(mask) - 1)) if mask else scores
+    mixed = g.op("Reshape", g.transpose(g.op("Softmax", scores, axis=-1) @ heads(), [0, 2, 1, 3]), [0, 0, 8])
+    x = g.op("LayerNormalization", x + mixed @ net.weight(8, 8), net.weight(8), net.weight(8), axis=-1)
+    return x + g.op("Gelu", x @ net.weight(8, 16)) @ net.weight(16, 8)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_only_the_used_row_is_computed(seed):
+    def make(net):
+        x = encoder_layer(net)
+        return net.pick(g.gather(x, 0, 1), g.gather(x, -1, 1), g.narrow(x, 1, 0, 1), g.narrow(x, 1, -1))
+
+    ops = ops_of(make, seed)
+    assert "Slice" not in ops[ops.index("Gelu") :] and "Slice" in ops[: ops.index("Softmax")]
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_attention_is_fused_for_cuda_only(seed):
+    assert "MultiHeadAttention" in ops_of(encoder_layer, seed, "cuda")
+    assert all(not node.domain for node in rewritten(encoder_layer, seed, "standard"))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("device", ["standard", "cuda"])
+def test_half_precision_keeps_sensitive_ops_in_float32(seed, device):
+    # float16 has 11 bits, and the layer chains about ten roundings.
+    nodes = rewritten(encoder_layer, seed, device, fp16=True, tolerance=2e-2)
+    by_op = {node.op: node.outputs[0].dtype for node in nodes}
+    assert by_op["MatMul"] == "float16" and by_op["LayerNormalization"] == by_op.get("Softmax", "float32") == "float32"
+
+
+def test_weights_past_float16_stay_float32():
+    nodes = rewritten(lambda net: net.input(2, 3) @ (net.weight(3, 3) * 1e6), 0, "standard", fp16=True)
+    assert [node.outputs[0].dtype for node in nodes] == ["float32"]

@@ -1,0 +1,87 @@
+"""Report the tensor work that ONNX Runtime would leave on the CPU under CUDA, as a JSON line per case.
+
+    LD_LIBRARY_PATH=STAND_INS python -m tools.cuda_placement FOLDER_OR_ARCHIVE... [-k REGEX]
+
+It needs no GPU (see cuda_stand_ins.py) and computes nothing.
+"""
+
+import argparse
+import json
+import re
+import warnings
+from pathlib import Path
+
+import modelio
+from modelio.converters.onnx.folding import static_size
+from modelio.converters.onnx.pipeline import build_graph
+from modelio.converters.onnx.rewrites import Target
+from modelio.infer.plan import Segment
+from modelio.infer.planning import make_plan
+from modelio.infer.providers import CPU, Settings
+from modelio.infer.runner import Runner
+from tests.cases import cases_in
+
+SHAPE_SIZE = 16  # an integer or boolean tensor of up to this many elements is a shape, an index or a condition
+
+
+def is_small(tensor):
+    size = static_size(tensor.shape)
+    return size is not None and size <= SHAPE_SIZE and len(tensor.shape) <= 1
+
+
+def in_writing_order(graph):
+    """Number nodes as serialisation does, and tell for each whether it is shape arithmetic."""
+    from_data = {tensor for tensor in graph.inputs if "float" in tensor.dtype or not is_small(tensor)}
+    kinds = []
+    for node in graph.walk():
+        reads_data = node.op not in ("Shape", "Size") and any(tensor in from_data for tensor in node.reads())
+        operands = [tensor for tensor in (*node.inputs, *node.outputs) if tensor and tensor.const is None]
+        is_shape_work = all(map(is_small, operands)) and not (reads_data and any("float" in t.dtype for t in operands))
+        if not is_shape_work and node.op not in ("Shape", "Size"):
+            from_data.update(node.outputs)
+        for inner in node.subgraphs():
+            from_data.update(tensor for tensor in inner.inputs if "float" in tensor.dtype or not is_small(tensor))
+        kinds.append((node, is_shape_work or node.op in ("Shape", "Size")))
+    return kinds
+
+
+def left_on_cpu(model):
+    """Triples of Paddle op, ONNX op and dtype; None for a model that needs NumPy kernels."""
+    program = modelio.load(model)
+    lowered = build_graph(program, Target("cuda"))
+    plan = make_plan(lowered, program.params)
+    if not all(isinstance(step, Segment) for step in plan.main.steps):
+        return None
+    kinds, found = in_writing_order(lowered.graph), set()
+    for session in Runner(plan, Settings(gpu=0, threads=1)).sessions.values():
+        parts = [part for part in session.native.get_provider_graph_assignment_info() if part.ep_name == CPU]
+        for placed in (node for part in parts for node in part.get_nodes()):
+            number = re.search(r"_n(\d+)_", placed.name)
+            node, is_shape_work = kinds[int(number[1])] if number else (None, False)
+            if node is None:
+                found.add(("", placed.op_type, ""))
+            elif not is_shape_work:
+                found.add(
+                    (node.origin.op if node.origin else "", placed.op_type, (node.inputs or node.outputs)[0].dtype)
+                )
+    return sorted(found)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sources", nargs="+", type=Path)
+    parser.add_argument("-k", default="", help="only cases whose name matches")
+    args = parser.parse_args()
+    warnings.simplefilter("ignore", modelio.ModelioWarning)
+    for case in (case for source in args.sources for case in cases_in(source) if re.search(args.k, case.name)):
+        feeds, _ = next(case.samples())
+        is_float32 = {value.dtype.name for value in feeds.values() if value.dtype.kind in "fc"} == {"float32"}
+        try:
+            on_cpu = left_on_cpu(case.model)
+        except modelio.ModelioError as error:
+            on_cpu = [("", f"error: {error}", "")]
+        print(json.dumps({"case": case.name, "float32": is_float32, "on_cpu": on_cpu}), flush=True)
+
+
+if __name__ == "__main__":
+    main()
