@@ -39,7 +39,13 @@ def pool(op: LegacyOp) -> None:
 @upgrade("batch_norm", "sync_batch_norm")
 def batch_norm(op: LegacyOp) -> None:
     to = "legacy.batch_norm" if op.optional("MomentumTensor") else "batch_norm"
-    op.become(to, {"data_format": "data_layout", "out": "Y"})
+    layout = "data_layout" if op.optional("MomentumTensor") else "data_format"
+    # sync_batch_norm has no legacy signature to supply the attributes that a file leaves out.
+    defaults = {"momentum": 0.9, "epsilon": 1e-5, "is_test": False, "use_global_stats": False}
+    settings = {name: op.attr(name, value) for name, value in (defaults | {"trainable_statistics": False}).items()}
+    if op.attr("fuse_with_relu", False):
+        raise UnsupportedError("fuse_with_relu=True is not implemented")
+    op.become(to, {"out": "Y"}, **settings, **{layout: op.attr("data_layout", "NCHW")})
 
 
 @upgrade("inplace_abn")

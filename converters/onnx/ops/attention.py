@@ -17,7 +17,7 @@ _RANDOM_STATE = ("fixed_seed_offset", "rng_name")
 def _repeat_heads(x: Tensor, count: g.Size) -> Tensor:
     """Grouped-query attention shares each key head among consecutive query heads."""
     heads = g.dim(x, 1)
-    return x if heads == count else g.gather(x, g.arange(count) / (count // heads), 1)
+    return x if heads == count else g.gather(x, g.arange(count) * heads / count, 1)
 
 
 def _weights(q: Tensor, k: Tensor, scale: float | None, bias: Tensor | None, visible: Tensor | None = None) -> Tensor:
@@ -117,14 +117,13 @@ def softmax_mask(x: Tensor, mask: Tensor) -> Tensor:
 
 @rule("fused_softmax_mask_upper_triangle")
 def softmax_upper_triangle(X: Tensor) -> Tensor:
-    x = X
-    return g.op("Softmax", g.where(_not_after(g.dim(x, -2), g.dim(x, -1)), x, g.lowest(x.dtype)), axis=-1)
+    return g.op("Softmax", g.where(_not_after(g.dim(X, -2), g.dim(X, -1)), X, g.lowest(X.dtype)), axis=-1)
 
 
 def _project_heads(x: Tensor, weight: Tensor, bias: Tensor | None, heads: g.Size) -> list[Tensor]:
     """Queries, keys and values with heads before steps, from a weight of shape [features, 3 * width]."""
     packed = add_bias(x @ weight, bias and g.reshape(bias, [-1]))
-    packed = g.reshape(packed, [*g.dims(x)[:2], 3, heads, g.dim(weight, 1) // (3 * heads)])
+    packed = g.reshape(packed, [*g.dims(x)[:2], 3, heads, g.scalar(g.dim(weight, 1)) / (3 * heads)])
     return [g.transpose(g.gather(packed, n, 2), _SWAP_HEADS) for n in range(3)]
 
 

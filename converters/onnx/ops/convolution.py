@@ -72,7 +72,9 @@ def conv_transpose(
     for n, size in enumerate(wanted):
         natural = (g.dim(x, 2 + n) - 1) * strides[n] + dilations[n] * (kernel[n] - 1) + 1 - pads[n][0] - pads[n][1]
         extra[n] = size - natural
-        x = g.guard(x, (extra[n] >= 0) & (extra[n] < strides[n]), "output_size does not fit the input and the stride")
+        x = g.guard(
+            x, g.equal(g.scalar(extra[n] // strides[n]), 0), "output_size does not fit the input and the stride"
+        )
     settings = {"strides": strides, "dilations": dilations, "group": groups, "kernel_shape": _fixed(kernel)}
     attribute, fixed_extra = windows.pads_attribute(pads), _fixed(extra)
     if attribute and fixed_extra and all(0 <= amount < stride for amount, stride in zip(fixed_extra, strides)):
@@ -84,7 +86,8 @@ def conv_transpose(
         for axis, (before, after) in enumerate(pads, 2):
             y = g.narrow(y, axis, before, g.dim(y, axis) - after)
         y = y if bias is None else y + windows.along(bias, 1, y.rank)
-    return windows.from_channels_first(g.assume(y, [x.dims[0], None, *(wanted or [None] * count)]), data_format)
+    y = g.assume(windows.with_rank(y, count + 2), [x.dims[0], None, *wanted])
+    return windows.from_channels_first(y, data_format)
 
 
 @rule("legacy.conv_shift")

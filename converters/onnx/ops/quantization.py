@@ -15,6 +15,7 @@ from modelio.converters.onnx.rules import rule
 
 RoundType = Literal[0, 1]  # halves to even, or away from zero
 _TINY_SCALE = 1e-30
+_ZERO_POINT = 128  # unsigned, since ONNX Runtime's kernels for signed weights overflow on x86 without VNNI
 
 
 def _levels(bits: int) -> int:
@@ -56,21 +57,25 @@ def _moving_scale(x: Tensor, accum: Tensor | None, state: Tensor | None, rate: f
 
 
 def _linear_settings(scale: Tensor, levels: int, axis: int | None) -> tuple[Tensor, Tensor] | None:
-    """The step and zero point of ONNX's int8 ops, where those mean the same."""
+    """The step and zero point of ONNX's 8-bit ops, where those mean the same."""
     if levels != 127 or scale.dtype != "float32" or scale.const is None or not (scale.const > _TINY_SCALE).all():
         return None
     step = scale.const.reshape(() if axis is None else -1) / np.float32(levels)
-    return g.const(step), g.const(np.zeros(step.shape, "int8"))
+    return g.const(step), g.const(np.full(step.shape, _ZERO_POINT, "uint8"))
 
 
-def _as_int8(x: Tensor) -> Tensor | None:
-    if x.dtype == "int8":
-        return x
+def _source(x: Tensor | None, op: str) -> Tensor | None:
+    return x.node.inputs[0] if x and x.node and x.node.op == op else None
+
+
+def _as_bytes(x: Tensor) -> Tensor | None:
+    """x plus the zero point as uint8, if x is known to hold 8-bit levels."""
     if x.const is not None:
-        whole = np.nan_to_num(x.const).clip(-128, 127).astype("int8")
-        return g.const(whole) if np.array_equal(whole, x.const) else None
-    source = x.node.inputs[0] if x.node and x.node.op == "Cast" else None
-    return source if source and source.dtype == "int8" else None
+        whole = np.nan_to_num(x.const).clip(-128, 127).astype("int16")
+        return g.const((whole + _ZERO_POINT).astype("uint8")) if np.array_equal(whole, x.const) else None
+    codes = _source(_source(x, "Sub"), "Cast")
+    offset = x.node.inputs[-1] if x.node else None
+    return codes if codes and codes.dtype == "uint8" and offset is g.const(_ZERO_POINT, "float32") else None
 
 
 def _linear_levels(qmin: int, qmax: int) -> int:
@@ -101,7 +106,11 @@ def quantize_linear(
     if only_observer:
         y = x
     elif round_type == 0 and x.dtype == "float32" and (settings := _linear_settings(scale, levels, axis)):
-        y = g.cast(g.op("QuantizeLinear", x, *settings, axis=axis), x.dtype)
+        if _source(x, "DequantizeLinear"):  # ONNX Runtime would merge the two roundings into one
+            codes = g.cast(_quantize(x, scale, levels, round_type, axis) + _ZERO_POINT, "uint8")
+        else:
+            codes = g.op("QuantizeLinear", x, *settings, axis=axis)
+        y = g.cast(codes, x.dtype) - _ZERO_POINT
     else:
         y = _quantize(x, scale, levels, round_type, axis)
     return y, in_state, in_accum, scale
@@ -114,7 +123,7 @@ def dequantize_linear(
     axis, levels = None if quant_axis < 0 else quant_axis, _linear_levels(qmin, qmax)
     if only_observer:
         return g.cast(x, scale.dtype)
-    if (settings := _linear_settings(scale, levels, axis)) and (whole := _as_int8(x)):
+    if (settings := _linear_settings(scale, levels, axis)) and (whole := _as_bytes(x)):
         return g.op("DequantizeLinear", whole, *settings, axis=axis)
     return _dequantize(x, scale, levels, axis)
 

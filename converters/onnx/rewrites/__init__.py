@@ -5,7 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from modelio.converters.onnx.graph import Lowered
-from modelio.converters.onnx.rewrites import affine, attention, constants, convnets, half, one_row, upsampling
+from modelio.converters.onnx.rewrites import (
+    affine,
+    attention,
+    constants,
+    convnets,
+    half,
+    one_row,
+    quantized,
+    upsampling,
+)
 from modelio.converters.onnx.rewrites.engine import FOLDED_OPS, Patterns, apply_patterns
 
 
@@ -41,6 +50,7 @@ _SPELLINGS: dict[str, Patterns] = {
 
 def rewrite(lowered: Lowered, target: Target) -> None:
     graph = lowered.graph
+    apply_patterns(graph, [("MatMul", quantized.keep_activations_exact), ("Add", quantized.keep_bias_exact)])
     apply_patterns(graph, _LESS_WORK)
     apply_patterns(graph, [(affine.AFFINE_OPS, affine.as_one_normalization), *_SPELLINGS[target.device]])
     if target.device == "standard" or target.fp16:
