@@ -80,7 +80,7 @@ class Runner:
         self._line_limit = _LINE_LIMIT
         self._on_line: Callable[[FrameType, str], None] | None = None
         self._first_gaps: dict[tuple[Site, int], set[float]] = defaultdict(set)
-        self._on_tensors: set[Site] = set()
+        self.on_tensors: set[Site] = set()
         self._outcomes: dict[Site, set[frozenset[str]]] = defaultdict(set)
 
     def report(self, suspect: Suspect) -> None:
@@ -97,7 +97,7 @@ class Runner:
             rehearsals.append(run)
         run.rehearsals = rehearsals
         self.records.append(run.record)
-        self._on_tensors |= run.record.on_tensors
+        self.on_tensors |= run.record.on_tensors
         for gauge, gaps in run.record.gaps.items():
             self._first_gaps[gauge].add(gaps[0])
         for site, outcomes in run.record.outcomes.items():
@@ -114,7 +114,7 @@ class Runner:
         moving = {gauge[0] for gauge in self.moving_gauges()}
         lines = {site.place for site in moving if site.kind != "loop"}
         lines |= {suspect.place for suspect in self.suspects if suspect.kind == "tensor-escape" and suspect.place}
-        steered = self._on_tensors | {site for site in moving if site.kind == "loop"}
+        steered = self.on_tensors | {site for site in moving if site.kind == "loop"}
         for site, patterns in self._outcomes.items():
             if site.kind != "loop":
                 test = self.recorder.nodes[site].test  # type: ignore[attr-defined]

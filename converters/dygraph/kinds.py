@@ -50,7 +50,7 @@ KINDS = {
     ),
     "aliased-write": Kind(
         "a graph has no shared memory, so other names for the tensor may keep the old values",
-        "write to the tensor itself (`y[0, 1:3] = 0`), or assign the result (`y = y.clip(min=0)`)",
+        "write to the tensor itself (`y[0, 1:3] = 0`), assign the result (`y = y.clip(min=0)`), or `.clone()` it",
     ),
     "train-mode": Kind(
         "the model is saved in eval mode: dropout is off, and batch norm uses its running statistics",
@@ -123,6 +123,10 @@ KINDS = {
     "eager-failed": Kind(
         "with no working input, nothing can be proven",
         "check the input spec, or give an input that works: `examples=[...]`, or `--example FILE.npz`",
+    ),
+    "runtime-mismatch": Kind(
+        "the conversion is right, but modelio and its ONNX export would compute something else",
+        "if the input shown is a valid one, report this as a fault in modelio",
     ),
     "mismatch": Kind(
         "the saved model would return wrong results",

@@ -19,7 +19,7 @@ from modelio.converters.dygraph.search import Search
 from modelio.converters.dygraph.source import Place
 from modelio.converters.dygraph.subject import Subject
 from modelio.converters.dygraph.syntax import Rules, read_after
-from modelio.converters.dygraph.taint import Flow
+from modelio.converters.dygraph.taint import Flow, Taint
 from modelio.findings import Branch
 
 _OUTCOMES = {"if": ("true", "false"), "loop": ("zero", "one", "many")}
@@ -115,9 +115,10 @@ def _steered_by_syntax(runner: Runner, flows: list[tuple[str, Flow]]) -> set[Sit
 
 
 def _rule_suspects(runner: Runner, steered: set[Site], flows: list[tuple[str, Flow]]) -> Iterator[Suspect]:
-    observed: dict[str, dict[int, bool]] = defaultdict(dict)
+    observed: dict[str, dict[int, Taint]] = defaultdict(dict)
     for site in {site for record in runner.records for site in record.outcomes}:
-        observed[site.file][site.line] = observed[site.file].get(site.line, False) or site in steered
+        taint = Taint.NONE if site not in steered else Taint.VALUE if site in runner.on_tensors else Taint.DIM
+        observed[site.file][site.line] = max(taint, observed[site.file].get(site.line, Taint.NONE))
     for file, flow in flows:
         dead = _dead_lines(file, flow, observed[file], runner)
         for suspect in Rules(file, flow, observed[file]).apply():
@@ -125,12 +126,12 @@ def _rule_suspects(runner: Runner, steered: set[Site], flows: list[tuple[str, Fl
                 yield suspect
 
 
-def _dead_lines(file: str, flow: Flow, observed: dict[int, bool], runner: Runner) -> set[int]:
+def _dead_lines(file: str, flow: Flow, observed: dict[int, Taint], runner: Runner) -> set[int]:
     """The lines that the model's configuration switches off, such as those for training."""
     ran = {place.line for record in runner.records for place in record.lines if place.file == file}
     dead: set[int] = set()
     for node in flow.nodes:
-        if isinstance(node, ast.If) and observed.get(node.lineno) is False:
+        if isinstance(node, ast.If) and observed.get(node.lineno) is Taint.NONE:
             for arm in filter(None, (node.body, node.orelse)):
                 span = range(arm[0].lineno, (arm[-1].end_lineno or 0) + 1)
                 if ran.isdisjoint(span):

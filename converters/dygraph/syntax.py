@@ -44,17 +44,17 @@ def check_file(path: str | os.PathLike[str]) -> Report:
 class Rules:
     """The rules, on one function.
 
-    `observed` says which conditions and loops an eager run saw the inputs steer, by line; without it the
+    `observed` says how eager runs saw the inputs steer each condition and loop, by line. Without it the
     rules go by the syntax, and also look for what hooks and snapshots would have found.
     """
 
-    def __init__(self, file: str, flow: Flow, observed: Mapping[int, bool] | None = None) -> None:
+    def __init__(self, file: str, flow: Flow, observed: Mapping[int, Taint] | None = None) -> None:
         self.file, self.flow, self.observed = file, flow, observed
         self.found: list[Suspect] = []
 
     def apply(self) -> list[Suspect]:
         rules: list[Callable[[ast.AST], None]] = [self.steered_block, self.hidden_decision, self.dynamic_dim]
-        rules += [self.python_number, self.mode_test, self.guarded_code, self.randomness]
+        rules += [self.python_number, self.mode_test, self.guarded_code, self.randomness, self.shared_loop_variable]
         if self.observed is None:
             rules += [self.escape, self.state_write, self.aliased_write, self.one_branch_variable]
         for rule in rules:
@@ -72,7 +72,7 @@ class Rules:
         if self.observed is None or not isinstance(node, ast.If | ast.IfExp | ast.While | ast.For | ast.Assert):
             return taint
         seen = self.observed.get(node.lineno)
-        return taint if seen is None else (taint or Taint.VALUE) if seen else Taint.NONE
+        return taint if seen is None else (taint or seen) if seen else Taint.NONE
 
     def steered_block(self, node: ast.AST) -> None:
         """What must not happen under a condition, or in a loop, that a tensor steers."""
@@ -94,16 +94,29 @@ class Rules:
                 self.report(statement, "raise-or-assert", "the input decides whether this is raised", quiet=hidden)
         local = assigned_names(*node.body, *node.orelse)
         for item in own_nodes(*node.body, *node.orelse):
-            if isinstance(item, ast.Expr) and isinstance(call := item.value, ast.Call):
-                if (
-                    isinstance(call.func, ast.Attribute)
-                    and call.func.attr in _MUTATORS
-                    and root_name(call) not in local
-                ):
-                    message = f"`{ast.unparse(call.func)}` changes a Python container under a tensor's control"
-                    self.report(item, "container-mutation", message, quiet=quiet)
-            elif isinstance(item, ast.Delete) and isinstance(item.targets[0], ast.Subscript):
+            if isinstance(item, ast.Delete) and isinstance(item.targets[0], ast.Subscript):
                 self.report(item, "container-mutation", "an item is deleted under a tensor's control", quiet=quiet)
+            elif (
+                isinstance(item, ast.Expr) and isinstance(call := item.value, ast.Call) and root_name(call) not in local
+            ):
+                name = ast.unparse(call.func)
+                if isinstance(call.func, ast.Attribute) and call.func.attr in _MUTATORS:
+                    message = f"`{name}` changes a Python container under a tensor's control"
+                    self.report(item, "container-mutation", message, quiet=quiet)
+                elif called_name(call) != "print":
+                    message = f"`{name}` is called for its side effect under a tensor's control"
+                    self.report(item, "container-mutation", message, Weight.HINT, quiet=True)
+
+    def shared_loop_variable(self, node: ast.AST) -> None:
+        """Paddle 2.6 updates a loop's variables in place, and with them any other name for the same tensor."""
+        if not isinstance(node, ast.For | ast.While) or not self.steering(node):
+            return
+        for item in self.flow.nodes:
+            if isinstance(item, ast.Assign) and item.lineno < node.lineno and isinstance(item.value, ast.Name):
+                names = {item.value.id, *assigned_names(item)}
+                if self.flow.of(item.value) and len(names & assigned_names(*node.body)) == 1:
+                    message = f"`{'` and `'.join(sorted(names))}` are one tensor, and a loop updates one of them"
+                    self.report(item, "aliased-write", message, Weight.HINT, quiet=True)
 
     def _line_of_else(self, loop: ast.For | ast.While) -> int:
         lines = range(loop.orelse[0].lineno, loop.lineno, -1)

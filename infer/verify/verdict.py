@@ -138,11 +138,10 @@ class Trial:
         failing = [run, *(other for other, _, _ in wrong if other is not run)]
         symptom = Suspect("mismatch", blame.telling_line(failing, self.passing), found.message)
         failure = Failure(symptom, failing)
-        if not blame.culprits(failure, self.suspects, self.passing):
+        if all(cause.weight is Weight.HINT for cause in blame.culprits(failure, self.suspects, self.passing)):
             native = self._answers(functools.partial(self.subject.native_runner, path), [run])
             if not isinstance(native, str) and difference(run, native[0]) is None:
-                message = f"{found.message}; Paddle's own executor agrees with eager mode, so modelio is at fault"
-                failure.symptom = replace(symptom, message=message)
+                failure.cause = Suspect("runtime-mismatch", None, "Paddle runs the saved model as eager mode does")
         self.failures.append(failure)
 
     def _is_rounding(
@@ -264,6 +263,7 @@ def _load_engine() -> None:
     cuda.onnxruntime()
     importlib.import_module("modelio.converters.onnx.pipeline")
     importlib.import_module("modelio.infer.planning")
+    importlib.import_module("modelio.converters.onnx.rules").all_rules()
 
 
 def _reason(error: Exception) -> str:

@@ -75,18 +75,16 @@ def _has_source(function: Callable[..., Any]) -> bool:
 
 
 def _failure(error: BaseException, folder: Path) -> Suspect:
-    data = getattr(error, "error_data", None)
-    if data is None:
-        place, message = source.raised_at(error), source.describe(error)
-    else:
-        place = locate([Place(frame.filename, frame.lineno) for frame in reversed(data.origin_traceback)], folder)
-        inner = source.raised_at(data.error_value)  # in code that was not converted
-        place = inner if inner and not inner.file.startswith(str(folder)) else place
-        while (deeper := getattr(data.error_value, "error_data", data)) is not data:
-            data = deeper
-        message = source.describe(data.error_value)
-    if place is not None and place.file.startswith(str(folder)):
-        place = locate([place], folder)
+    # Paddle wraps an error once for each level of its converter; the first is the user's.
+    context = error.__context__
+    while context is not None:
+        error = context if hasattr(context, "error_data") else error
+        context = context.__context__
+    frames = getattr(getattr(error, "error_data", None), "origin_traceback", [])
+    place = source.raised_at(error)  # right as it is in code that was not converted
+    if place is None or place.file.startswith(str(folder)):
+        place = locate([Place(frame.filename, frame.lineno) for frame in reversed(frames)], folder)
+    message = source.describe(error)
     if re.search("feed_var create by|doesn't exist in pruned", message):
         message = "an input has no effect on the outputs of the graph"
     return Suspect("capture-failed", place, f"Paddle's converter failed: {message}")

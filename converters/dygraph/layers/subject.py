@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import os
-import pickle
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -92,7 +91,11 @@ class LayerSubject(Subject):
         return capture.locate(stack, folder)
 
     def random_state(self) -> Hashable:
-        return pickle.dumps([paddle.get_rng_state("cpu"), paddle.get_rng_state()])
+        # The next draw stands for the state, which Paddle 2.6 does not expose.
+        state = paddle.get_rng_state()
+        draw = _TO_NUMPY(paddle.rand([4])).tobytes()
+        paddle.set_rng_state(state)
+        return draw
 
     def tensor_version(self, value: Any) -> Hashable | None:
         if not isinstance(value, paddle.Tensor):
@@ -111,14 +114,12 @@ class LayerSubject(Subject):
         return {name: item for part in (own, *parts) for name, item in part.items()}
 
     def native_runner(self, path: Path) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
-        prefix = str(path.with_suffix(""))
-        executor, scope = paddle.static.Executor(paddle.CPUPlace()), paddle.static.Scope()
-        with _static_mode(), paddle.static.scope_guard(scope):
-            program, names, targets = paddle.static.load_inference_model(prefix, executor)
-
         def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-            feeds = {name: array for name, array in zip(self.signature.names, inputs) if name in names}
-            with _static_mode(), paddle.static.scope_guard(scope):
+            # A scope of its own for each run, since tensor arrays would keep the items of the last.
+            with _static_mode(), paddle.static.scope_guard(paddle.static.Scope()):
+                executor = paddle.static.Executor(paddle.CPUPlace())
+                program, names, targets = paddle.static.load_inference_model(str(path.with_suffix("")), executor)
+                feeds = {name: array for name, array in zip(self.signature.names, inputs) if name in names}
                 return executor.run(program, feed=feeds, fetch_list=targets)
 
         return run
