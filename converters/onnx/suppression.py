@@ -57,16 +57,14 @@ def survivors(boxes: Tensor, real: Tensor, threshold: float, *, eta: float, extr
     *leading, count = g.dims(real)
     rows = g.product(leading)
     boxes, real = g.reshape(boxes, [rows, count, g.dim(boxes, -1)]), g.reshape(real, [rows, count])
-
-    def stepwise() -> list[Tensor]:
-        return [_stepwise(boxes, real, threshold, eta, extra, limit)]
-
     plain = boxes.dtype == "float32" and boxes.dims[-1] in (4, None) and (eta >= 1 or threshold <= 0.5)
     if plain and 0 < threshold <= 1:
-        differs = _standard_op_may_differ(boxes, real, threshold, extra)
-        (kept,) = g.branch(differs, stepwise, lambda: [_standard(boxes, real, threshold, extra, limit)])
+        kept = _standard(boxes, real, threshold, extra, limit)
+        redo = g.true_indices(_standard_op_may_differ(boxes, real, threshold, extra))
     else:
-        (kept,) = stepwise()
+        kept, redo = real, g.true_indices(g.any_(real, 1))
+    exact = _stepwise(g.gather(boxes, redo), g.gather(real, redo), threshold, eta, extra, limit)
+    kept = g.op("ScatterND", kept, g.unsqueeze(redo, 1), exact)
     return g.reshape(kept, [*leading, count])
 
 
@@ -75,7 +73,7 @@ def _standard_op_may_differ(boxes: Tensor, real: Tensor, threshold: float, extra
     x1, y1, x2, y2 = geometry.columns(boxes)
     side = g.minimum(x2 - x1, y2 - y1)
     thin = real & (side <= (1 / threshold - 1 if extra else 0))
-    return g.any_(real & ~(side >= 0)) | g.any_(geometry.count_true(thin, 1) > 1)
+    return g.any_(real & ~(side >= 0), 1) | (geometry.count_true(thin, 1) > 1)
 
 
 def _standard(boxes: Tensor, real: Tensor, threshold: float, extra: float, limit: int) -> Tensor:
@@ -92,6 +90,7 @@ def _stepwise(boxes: Tensor, real: Tensor, threshold: float, eta: float, extra: 
     rows, count = g.dims(real)
     table = g.reshape(boxes, [rows * count, g.dim(boxes, -1)])
     row_starts = g.unsqueeze(g.arange(rows) * count, 1)
+    geometry.area(boxes, extra)  # made once out here, where the steps find it
 
     def step(_: Tensor, alive: Tensor, kept: Tensor, worst: Tensor, bound: Tensor) -> list[Tensor]:
         first = g.op("ArgMax", g.cast(alive, "float32"), axis=1, keepdims=1)

@@ -142,7 +142,7 @@ def generate_proposal_labels(
 
         nearest = g.cast(g.gather(g.unsqueeze(highest, 1) - overlaps < _TIE, objects), "float32")
         owners = g.op("ArgMax", g.pad(nearest, {1: (0, 1)}), axis=1, keepdims=0)
-        rest = {0: (0, g.dim(background, 0))}
+        rest: dict[int, tuple[g.Size, g.Size]] = {0: (0, g.dim(background, 0))}
         labels = g.pad(g.gather(g.cast(flat(_rows_of(image, gt_classes)), "int64"), owners), rest)
         deltas = g.pad(_deltas(g.gather(boxes, objects), g.gather(truths, owners)) / bbox_reg_weights, rest)
         labels, column = g.unsqueeze(labels, 1), np.arange(4 * class_nums)

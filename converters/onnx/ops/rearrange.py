@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-import numpy as np
-
 from modelio.converters.onnx import boxes as geometry
 from modelio.converters.onnx import emit as g
 from modelio.converters.onnx import lod
@@ -69,7 +67,7 @@ def space_to_depth(x: Tensor, *, blocksize: int) -> Tensor:
 def temporal_shift(x: Tensor, *, seg_num: int, shift_ratio: float, data_format: Layout) -> Tensor:
     axis, sizes = data_format.index("C") + 1, g.dims(x)
     channels = sizes[axis - 1]
-    share = g.scalar(channels, "float32") * np.float32(shift_ratio)
+    share = g.scalar(channels, "float32") * shift_ratio
     first, second = g.entries(g.ints([g.cast(share, "int64"), g.cast(share * 2, "int64")]))
     clips = g.reshape(x, [sizes[0] // seg_num, seg_num, *sizes[1:]])
     delayed, advanced, still = g.split(clips, [first, second - first, channels - second], axis)
