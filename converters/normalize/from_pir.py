@@ -30,7 +30,7 @@ def _short_name(op: PirOp) -> str:
 
 def overwrites(op: PirOp) -> list[tuple[PirValue, PirValue]]:
     """Pairs of a result and the operand that it is written into."""
-    signature = pir_signature(_short_name(op)) if op.name.endswith("_") else None
+    signature = pir_signature(_short_name(op)) if op.name.endswith(("_", ".array_pop")) else None
     if signature is None:
         return []
     operands, results = dict(zip(signature.inputs, op.operands)), dict(zip(signature.outputs, op.results))
@@ -141,6 +141,11 @@ class _Translator:
                 self.block.results = [self.tensor(operand) for operand in op.operands]
             case "pd_op.if":
                 self.translate_if(op)
+            case "pd_op.pylayer":
+                self.translate_inline(op)
+            case "pd_op.select_output":  # only the chosen result is read afterwards
+                for result in op.results:
+                    self.bind(result, self.tensor(op.operands[1]))
             case "pd_op.while":
                 self.translate_while(op)
             case "pd_op.full_int_array":
@@ -207,6 +212,13 @@ class _Translator:
         blocks = [self.nested(block, [], written) for block in op.blocks]
         outputs = [self.define(value) for value in (*op.results, *written)]
         self.block.ops.append(Op("if", inputs, {"out": outputs}, {}, self.origin(op), blocks))
+
+    def translate_inline(self, op: PirOp) -> None:
+        """A static PyLayer holds its forward computation as a block."""
+        *ops, last = op.blocks[0].ops
+        self.translate_ops(PirBlock(ops=ops))
+        for result, operand in zip(op.results, last.operands):
+            self.bind(result, self.tensor(operand))
 
     def translate_while(self, op: PirOp) -> None:
         written = self.overwritten(op)

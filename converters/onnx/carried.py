@@ -12,7 +12,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from modelio import dtypes
 from modelio.converters.onnx import arrays, lod
 from modelio.converters.onnx import emit as g
 from modelio.converters.onnx.graph import Complex, Shape, Tensor
@@ -63,7 +62,7 @@ def layout_of(value: Any) -> Layout:
         return Layout("array", *element) if element else Layout("empty array")
     if not isinstance(value, Tensor):
         g.refuse("a variable that is neither a tensor nor a tensor array changes in it")
-    if value.const is not None and value.const.size == 1 and math.isclose(value.const.item(), _NO_VALUE, rel_tol=1e-6):
+    if _is_stand_in(value):
         return Layout("stand-in")
     return Layout("tensor", value.dtype, value.shape, len(value.lod))
 
@@ -78,11 +77,8 @@ def join(other: Layout, main: Layout) -> Layout:
         return replace(strong, partial=True) if weak.form == "unset" and strong.form == "tensor" else strong
     if other.form != main.form:
         g.refuse(f"a variable is of kind {other.form} on one path and {main.form} on another")
-    if other.dtype != main.dtype:
-        if main.form == "array":
-            g.refuse(f"a tensor array holds {other.dtype} on one path and {main.dtype} on another")
-        if dtypes.is_float(other.dtype) or dtypes.is_float(main.dtype):
-            g.warn(f"a variable is {other.dtype} on one path and {main.dtype} on another; it is kept as {main.dtype}.")
+    if other.dtype != main.dtype and main.form == "array":
+        g.refuse(f"a tensor array holds {other.dtype} on one path and {main.dtype} on another")
     a, b = other.shape, main.shape
     if main.form != "array" and a is not None and b is not None and len(a) != len(b):
         if set(a) <= {1}:
@@ -123,13 +119,27 @@ def take_apart(value: Any, layout: Layout) -> list[Tensor]:
 def _fit(value: Tensor | Unset, layout: Layout) -> Tensor:
     if isinstance(value, Unset):
         return g.full([size or 0 for size in layout.shape or ()], 0, layout.dtype)
-    if layout.shape is None:
-        return g.cast(value, layout.dtype)
-    if value.shape is not None and set(value.shape) <= {1}:
-        sizes = [1 if size is None else size for size in layout.shape]
-        with np.errstate(invalid="ignore", over="ignore"):
-            return g.cast(value, layout.dtype) if list(value.shape) == sizes else g.full(sizes, value, layout.dtype)
-    return g.cast(value, layout.dtype)
+    with np.errstate(invalid="ignore", over="ignore"):
+        fitted = g.cast(value, layout.dtype)
+    if value.dtype != layout.dtype and not _is_stand_in(value) and not _same_numbers(value, fitted):
+        g.warn(f"a variable is {value.dtype} on one path and {layout.dtype} on another; it is kept as {layout.dtype}.")
+    if layout.shape is None or value.shape is None or not set(value.shape) <= {1}:
+        return fitted
+    if value.const is None and value.rank != len(layout.shape) and not set(layout.shape) <= {1}:
+        rank = len(layout.shape)
+        g.warn(f"a variable has rank {value.rank} on one path and {rank} on another; it is kept at rank {rank}.")
+    sizes = [1 if size is None else size for size in layout.shape]
+    return fitted if list(value.shape) == sizes else g.full(sizes, fitted, layout.dtype)
+
+
+def _is_stand_in(x: Tensor) -> bool:
+    return x.const is not None and x.const.size == 1 and math.isclose(x.const.item(), _NO_VALUE, rel_tol=1e-6)
+
+
+def _same_numbers(before: Tensor, after: Tensor) -> bool:
+    if before.const is not None and after.const is not None:
+        return np.array_equal(before.const, after.const)
+    return (before.dtype, after.dtype) == ("int32", "int64")
 
 
 def put_together(parts: Iterator[Tensor], layout: Layout, untyped: Any) -> Any:

@@ -113,11 +113,14 @@ class _Loop:
     def lower(self, condition: Tensor) -> list[Any]:
         if condition.const is not None and not condition.const:
             return self.initial
+        start = self.op, tuple(self.layouts), tuple(self.scans)
+        self.layouts, self.scans = self.lowering.settled_loops.get(start, (self.layouts, self.scans))
         for _ in range(8 + 4 * len(self.initial)):
             if (graph := self.attempt()) is not None:
                 break
         else:
             g.refuse("a loop variable changes its rank or dtype at every step")
+        self.lowering.settled_loops[start] = self.layouts, self.scans
         parts = [part for layout in self.layouts for part in carried.blanks(layout)]
         stacks = [Tensor(item.dtype, (None, *item.dims)) for item in graph.outputs[1 + len(parts) :]]
         inputs = [None, condition, *_parts(self.initial, self.layouts)]

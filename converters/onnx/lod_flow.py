@@ -8,18 +8,19 @@ from typing import Any
 from modelio.canonical import Canonical, Op, Value, flatten
 from modelio.converters.onnx import emit as g
 from modelio.converters.onnx import lod
-from modelio.converters.onnx.folding import static_size
+from modelio.converters.onnx.folding import items_of, static_size
 from modelio.converters.onnx.graph import Tensor
 
 # An op hands its first operand's LoD to its first result, except as these tables say. They go by the op that the
 # file holds, since an upgrade may spell that with several canonical ones.
 _DROPS = frozenset(
     """
-    accuracy arg_max arg_min argmax argmin bilinear_tensor_product bmm crop crop_tensor diag dot eye
-    fill_constant fill_constant_batch_size_like full full_batch_size_like full_with_tensor gather_nd
+    accuracy arg_max arg_min argmax argmin bmm crop crop_tensor diag dot eye
+    fill_constant fill_constant_batch_size_like full full_batch_size_like full_with_tensor gather
     gaussian_random_batch_size_like uniform_random_batch_size_like is_empty kron masked_select mean mean_all
-    multiplex nonzero numel size range arange sampling_id scatter scatter_nd_add shape shape64 stack unstack unbind
-    transpose transpose2 unique unique_with_counts where_index
+    multiplex nonzero numel size range arange sampling_id scatter scatter_nd_add shape shape64 unstack unbind
+    transpose transpose2 unique unique_with_counts where_index norm reverse flip maxout conv2d_transpose
+    conv3d_transpose depthwise_conv2d_transpose nearest_interp bilinear_interp bicubic_interp trilinear_interp
     bipartite_match collect_fpn_proposals distribute_fpn_proposals generate_proposals generate_proposals_v2
     im2sequence locality_aware_nms matrix_nms multiclass_nms multiclass_nms2 multiclass_nms3 retinanet_detection_output
     target_assign
@@ -37,9 +38,13 @@ _OWN = frozenset(
 _SOURCE = {"lookup_table": "ids", "lookup_table_v2": "ids", "box_coder": "target_box"}
 _EVERY_RESULT = frozenset("split split_with_num topk top_k argsort cross_entropy_with_softmax".split())
 _RESHAPES = frozenset("reshape reshape2 flatten flatten2 flatten_contiguous_range".split())
-_ALONG_AXES = {"slice": "axes", "strided_slice": "axes", "split": "axis", "split_with_num": "axis"} | dict.fromkeys(
-    ("sum", "mean", "max", "min", "prod", "all", "any"), "axis"
-)
+# These drop it when they work along the first axis.
+_ALONG_AXES = {
+    **dict.fromkeys(("slice", "strided_slice"), "axes"),
+    **dict.fromkeys("split split_with_num stack unsqueeze sum mean max min prod all any".split(), "axis"),
+}
+# These drop it unless a list of amounts starts with these, which leave the first axis alone.
+_NEUTRAL_START = {"tile": ("repeat_times", [1]), "pad": ("paddings", [0, 0])}
 
 # The operands that must be sequences, then after a slash the operand that makes that needless.
 _NEEDS = {
@@ -104,32 +109,38 @@ def share(op: Op, operands: Mapping[str, Any], results: tuple[Any, ...]) -> tupl
 def _handed_on(op: Op, operands: Mapping[str, Any], source: Tensor, result: Tensor) -> tuple[Tensor, ...]:
     if not source.lod or result.shape == ():
         return ()
-    if op.type == "concat" and 0 in _axes(op, operands, "axis", source):
+    rank = max(len(source.shape or ()), len(result.shape or ()))
+    if op.type == "concat" and _along_rows(op, operands, "axis", rank):
         return lod.concatenated(operands["x"])
-    if op.type in _ALONG_AXES and 0 in _axes(op, operands, _ALONG_AXES[op.type], source):
+    if op.type in _ALONG_AXES and _along_rows(op, operands, _ALONG_AXES[op.type], rank):
         return ()
+    if op.type in _NEUTRAL_START:
+        name, start = _NEUTRAL_START[op.type]
+        if _known(op, operands, name)[: len(start)] != start:
+            return ()
     if source.shape and result.shape:
         if None not in (source.shape[0], result.shape[0]) and source.shape[0] != result.shape[0]:
             return ()
         widths = static_size(source.shape[1:]), static_size(result.shape[1:])
         if op.origin.op in _RESHAPES and None not in widths and widths[0] != widths[1]:
             return ()
-        if op.origin.op in ("unsqueeze", "unsqueeze2") and source.shape[0] != result.shape[0]:
-            return ()
     return source.lod
 
 
-def _axes(op: Op, operands: Mapping[str, Any], name: str, x: Tensor) -> list[int]:
-    """The axes that an op works along, as far as they are known; none listed means all."""
+def _known(op: Op, operands: Mapping[str, Any], name: str) -> list[int | None]:
+    """The numbers of an attribute or operand; None for one that only a run will tell."""
     given = operands.get(name) or op.attrs.get(name, [])
-    known = g.ints([given] if isinstance(given, int) else given).const
-    if known is None:
-        return []
-    return [axis % x.rank if x.shape else axis for axis in known.tolist()] or [0]
+    known = items_of(g.ints([given] if isinstance(given, int) else given))
+    return [None] if known is None else list(known)
+
+
+def _along_rows(op: Op, operands: Mapping[str, Any], name: str, rank: int) -> bool:
+    axes = _known(op, operands, name)
+    return not axes or 0 in axes or -rank in axes
 
 
 def input_levels(canonical: Canonical) -> dict[Value, int]:
-    """The number of LoD levels of each input: what the file records, or more if a sequence op needs more."""
+    """The number of LoD levels of each input: what the file records, else what its sequence ops need."""
     ops = list(canonical.block.walk())
     pending = [need for op in ops for need in _needs(op)]
     sources: dict[Value, list[tuple[Value, int]]] = {}
@@ -142,7 +153,7 @@ def input_levels(canonical: Canonical) -> dict[Value, int]:
         if needed.get(value, 0) < levels <= _MOST_INFERRED_LEVELS:
             needed[value] = levels
             pending += [(source, levels + extra) for source, extra in sources.get(value, ())]
-    return {value: max(value.lod_level, needed.get(value, 0)) for value in canonical.block.args}
+    return {value: value.lod_level or needed.get(value, 0) for value in canonical.block.args}
 
 
 def _needs(op: Op) -> list[tuple[Value, int]]:

@@ -45,6 +45,7 @@ class Lowering:
         self.values: dict[Value, Any] = {}
         self.params: dict[str, Any] = {}
         self.inputs: list[Port] = []
+        self.settled_loops: dict[Any, Any] = {}  # or each level of nesting would double the work
         with self.builder:
             for value, levels in lod_flow.input_levels(canonical).items():
                 self.values[value] = self._input(value, levels)

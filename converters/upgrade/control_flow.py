@@ -61,6 +61,16 @@ def conditional_block(op: LegacyOp) -> None:
     op.scope.values.update(zip(names, outputs))
 
 
+@upgrade("pylayer")
+def pylayer(op: LegacyOp) -> None:
+    """A static PyLayer: its first block is the forward computation."""
+    op.ignore("Input")
+    inner = op.scope.child(op.attr("blocks")[0])
+    inner.translate_ops()
+    op.scope.values.update((name, inner.read(name)) for name in _escaping(op, inner))
+    op.scope.block.ops += inner.block.ops
+
+
 @upgrade("select_input")
 def select_input(op: LegacyOp) -> None:
     out = op.scope.fresh(op.desc.outputs["Out"][0])

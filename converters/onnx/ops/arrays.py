@@ -22,7 +22,7 @@ def assign_array(x: Array) -> Array:
     return x
 
 
-@rule("array_length", "lod_array_length")
+@rule("array_length")
 def array_length(x: Array) -> Tensor:
     return g.ints([arrays.length(x)])
 

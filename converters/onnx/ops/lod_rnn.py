@@ -265,6 +265,8 @@ def fusion_gru(
     is_reverse: bool,
     origin_mode: bool,
 ) -> tuple[Tensor | None, ...]:
+    if origin_mode:
+        g.warn("origin_mode has no effect, as in Paddle's own kernel; only its oneDNN kernel follows it.")
     return None, *gru(
         g.alias(x @ weight_x, x.lod),
         h0,
@@ -273,7 +275,7 @@ def fusion_gru(
         activation=activation,
         gate_activation=gate_activation,
         is_reverse=is_reverse,
-        origin_mode=origin_mode,
+        origin_mode=False,
     )
 
 
