@@ -219,7 +219,7 @@ def expand_as(x: Tensor, y: Tensor | None, *, target_shape: list[int]) -> Tensor
 
 @rule("legacy.expand_as")
 def tile_as(x: Tensor, target_tensor: Tensor) -> Tensor:
-    times = g.ints([wanted // size for wanted, size in zip(g.dims(target_tensor), g.dims(x), strict=True)])
+    times = g.ints([g.scalar(wanted) / size for wanted, size in zip(g.dims(target_tensor), g.dims(x), strict=True)])
     return g.assume(tile(x, times), target_tensor.dims)
 
 

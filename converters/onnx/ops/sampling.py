@@ -138,7 +138,7 @@ def weighted_sample_neighbors(
 def khop_sampler(
     row: Tensor, colptr: Tensor, x: Tensor, eids: Tensor | None, *, sample_sizes: list[int]
 ) -> tuple[Tensor | None, ...]:
-    """Sample hop after hop, from the nodes that the last hop did not start at, and number the nodes by first occurrence."""
+    """Each hop starts at the nodes that the last one newly reached. Nodes are numbered by first occurrence."""
 
     def distinct(nodes: Tensor, is_sorted: bool) -> tuple[Tensor, ...]:
         return unique(nodes, axis=[], dtype=x.dtype, is_sorted=is_sorted)

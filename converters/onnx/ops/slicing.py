@@ -140,7 +140,10 @@ def set_value_with_tensor(
     for axis, size in enumerate(sizes):
         seen += [1] * none_axes.count(axis) + [size] * (axis not in decrease_axes)
     seen += [1] * sum(axis >= x.rank for axis in none_axes)
-    part = g.reshape(g.expand(g.cast(values, x.dtype), seen), sizes)
+    kept = [1 if axis in decrease_axes else size for axis, size in enumerate(sizes)]
+    part = g.reshape(g.expand(g.cast(values, x.dtype), seen), kept)
+    if kept != sizes:  # an index that the model computes may select nothing
+        part = g.expand(part, sizes)
     return _write(x, [span for span in spans if not span.covers(x)], part)
 
 
