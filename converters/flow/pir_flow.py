@@ -110,9 +110,11 @@ class PirFlow(Flow):
             copier.given[self._variable(self.values[tensor])] = ops[-1].results[0]
         used = [tensor for step in steps for tensor in step.reads] + [tensor for _, tensor in outputs]
         ops += [copier.op(self.sources[t]) for t in dict.fromkeys(used) if t.is_param and t not in inputs]
+        fetched = {name for name, _ in outputs}  # a fetch op names these, and Paddle refuses a name given twice
         for step in steps:
             ops.append(copier.op(step.op))
-            ops += [copier.op(pin) for result in step.op.results for pin in self.pins.get(result, ())]
+            pins = [pin for result in step.op.results for pin in self.pins.get(result, ())]
+            ops += [copier.op(pin) for pin in pins if pin.attrs["output_name"].value not in fetched]
         for column, (name, tensor) in enumerate(outputs):
             value = copier.value(self.values[tensor])
             attrs = {"col": PirAttr("i32", column), "name": PirAttr("str", name)}

@@ -6,6 +6,7 @@ old sizes and with others, and each reshape that ignores the difference gets a n
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import warnings
 from collections.abc import Mapping, Sequence
@@ -42,7 +43,7 @@ def with_input_shapes(program: Program, shapes: Mapping[str, Sequence[int | None
             return model  # only free sizes were fixed, which no op can mind
         raise ModelioError(f"Cannot check that the model works with other input sizes. {error}") from error
     try:
-        tried = _Retargeting(program, trial, before, old) if trial != old else before
+        tried = _retargeted(program, before, old, new)
         editing.set_reshape_targets(model, tried.targets)
         after = _Shapes(model, new)
     except UnsupportedError as error:
@@ -76,13 +77,29 @@ def _checked(name: str, dims: Sequence[int | None], old: _Dims) -> tuple[int, ..
     return tuple(map(int, sizes))
 
 
-def _trial_shapes(old: _Dims, new: _Dims) -> _Dims:
+def _retargeted(program: Program, before: _Shapes, old: _Dims, new: _Dims) -> _Shapes:
+    larger, smaller = _trial_shapes(old, new), _trial_shapes(old, new, smaller=True)
+    if larger == old:
+        return before
+    try:
+        return _Retargeting(program, larger, before, old)
+    except UnsupportedError:
+        # A free size may have a limit, such as the length of a table of positions.
+        if smaller != larger:
+            with contextlib.suppress(UnsupportedError):
+                return _Retargeting(program, smaller, before, old)
+        raise
+
+
+def _trial_shapes(old: _Dims, new: _Dims, *, smaller: bool = False) -> _Dims:
     """The old shapes with each changed size replaced: by the new one, or by an example where that is free."""
     factors: dict[tuple[int, int], int] = {}
 
     def size(axis: int, before: int, after: int) -> int:
         if before <= 0 or after > 0:
             return before if before <= 0 else after
+        if smaller and before > 3:  # never down to 1, which would broadcast
+            return before // 2 if before % 2 == 0 else before - 1
         if axis == 0:
             return before * _BATCH_FACTOR
         return before * factors.setdefault((axis, before), _OTHER_FACTORS[len(factors) % len(_OTHER_FACTORS)])

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from modelio.converters.flow import flow_of
 from modelio.converters.flow.graph import Flow, Output, Step, Tensor, ancestors, dependents, used_by
 from modelio.converters.for_inference import for_inference, is_training_program
-from modelio.converters.split.cuts import balanced_cuts, named_cuts, possible_cuts, weight_before
+from modelio.converters.split.cuts import Cut, balanced_cuts, named_cuts, possible_cuts, weight_before
 from modelio.converters.split.port_types import settle_types
 from modelio.converters.split.schedule import Schedule
 from modelio.errors import ModelioError, ModelioWarning
@@ -49,13 +49,26 @@ def split(
         order = schedule.order(set())
         cuts = balanced_cuts(schedule, order, parts)
     settle_types(flow, [tensor for cut in cuts for tensor in cut.crossing])
-    bounds = [0, *(cut.position for cut in cuts), len(order)]
-    inputs = [flow.inputs, *(cut.crossing for cut in cuts)]
-    outputs = [*([Output(tensor.name, tensor) for tensor in cut.crossing] for cut in cuts), flow.outputs]
-    return [
-        flow.program_of(schedule.completed(order[start:end], (tensor for _, tensor in gives)), takes, gives)
-        for start, end, takes, gives in zip(bounds, bounds[1:], inputs, outputs)
-    ]
+    return list(_parts(schedule, order, cuts))
+
+
+def _parts(schedule: Schedule, order: list[Step], cuts: list[Cut]) -> Iterator[Program]:
+    flow = schedule.flow
+    start, takes = 0, flow.inputs
+    # Paddle 3's predictor refuses a model with an input and an output of one name, so there no name is used twice.
+    unique = flow.program.generation == 3
+    taken = {tensor.name for tensor in flow.inputs} | {name for name, _ in flow.outputs}
+    stems = {tensor: tensor.name for cut in cuts for tensor in cut.crossing}
+    for number, cut in enumerate(cuts):
+        gives = [
+            Output(f"{stems[t]}.part{number}" if unique and stems[t] in taken else t.name, t) for t in cut.crossing
+        ]
+        yield flow.program_of(schedule.completed(order[start : cut.position]), takes, gives)
+        for name, tensor in gives:
+            tensor.name = name
+            taken.add(name)
+        start, takes = cut.position, cut.crossing
+    yield flow.program_of(schedule.completed(order[start:], (t for _, t in flow.outputs)), takes, flow.outputs)
 
 
 def extract(

@@ -36,7 +36,7 @@ def _lowered(flow: Flow, tensors: list[Tensor]) -> dict[Tensor, Any]:
     from modelio.converters.onnx import graph
     from modelio.converters.onnx.lower import Lowering
 
-    found = {}
+    found: dict[Tensor, Any] = {}
     # Tensors that are overwritten later cannot be outputs together with the rest.
     for group in ([t for t in tensors if not t.overwritten], *([t] for t in tensors if t.overwritten)):
         if not group:

@@ -41,7 +41,7 @@ def tensor_difference(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> str
             apart = x != y if is_exact else ~np.isclose(x.astype(wide), y.astype(wide), *tolerance, equal_nan=True)
             count += int(np.count_nonzero(apart))
             if a.dtype.kind not in "SU" and b.dtype.kind not in "SU":
-                largest = np.maximum(largest, abs(x[apart].astype(wide) - y[apart].astype(wide)).max(initial=0))
+                largest = np.maximum(largest, np.abs(x[apart].astype(wide) - y[apart].astype(wide)).max(initial=0))
     if count and a.size == 1:
         notes.append(f"{flat_a[0]!s} -> {flat_b[0]!s}")
     elif count:

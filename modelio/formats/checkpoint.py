@@ -36,17 +36,15 @@ _INDEX_ENDING = ".index.json"  # of a checkpoint saved in shards
 
 def load_state(path: PathLike) -> Any:
     """Return the object saved in a checkpoint, with NumPy arrays as its tensors. No code in the file is run."""
-    copies: dict[int, np.ndarray] = {}
 
     def owned(leaf: Leaf) -> Any:
         array = leaf.value
         if not isinstance(array, np.ndarray) or array.flags.writeable:
             return array
-        if id(array) not in copies:
-            copies[id(array)] = array.copy(order="C")
-            if isinstance(array, StreamArray):
-                vars(copies[id(array)]).update(vars(array))
-        return copies[id(array)]
+        copy = array.copy(order="C")
+        if isinstance(array, StreamArray):
+            vars(copy).update(vars(array))
+        return copy
 
     return map_leaves(read_state(path), owned)
 

@@ -41,10 +41,14 @@ def _assemble(metadata: Path, fields: dict[str, Any], read_shard: Callable[[Path
     for key, records in fields["state_dict_metadata"].items():
         pieces: list[_Piece] = []
         name = shape = None
+        paths: set[Path] = set()
         for place, piece in {_place(record.fields): record.fields for record in records}.items():
             path = metadata.parent / Path(files[key, place]).name
             if not path.is_file():
                 raise FormatError(f"{path} is missing, and holds part of {key!r}. Copy every rank's shards here.")
+            if path in paths:
+                raise ValueError(f"it places the one shard of {key!r} in {path.name} twice")
+            paths.add(path)
             shard = read_shard(path)
             name, shape = variable_name(shard[key], shard, key), piece.get("global_shape")
             pieces.append((place[0], tuple(piece["local_shape"]), place[1][0] if place[1] else 0, shard[key]))
@@ -70,7 +74,7 @@ def _joined(key: str, pieces: list[_Piece], shape: tuple[int, ...] | None) -> np
         return pieces[0][3].reshape(shape)
     whole, covered = np.empty(shape, pieces[0][3].dtype), np.zeros(shape, bool)
     for offset, box, start, values in pieces:
-        region = (*(slice(low, low + size) for low, size in zip(offset, box, strict=True)), ...)
+        region: Any = (*(slice(low, low + size) for low, size in zip(offset, box, strict=True)), ...)
         if whole[region].shape != box or values.dtype != whole.dtype or start + values.size > math.prod(box):
             raise ValueError(f"a shard of {key!r} does not fit it")
         if values.size == math.prod(box):

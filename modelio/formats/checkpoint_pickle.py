@@ -131,7 +131,7 @@ class _Writer:
     def dtype(self, dtype: np.dtype[Any]) -> None:
         if dtype.name.startswith(("bfloat", "float8")):
             dtype = np.dtype(np.uint16 if dtype.itemsize == 2 else np.int8)
-        _, arguments, state = dtype.__reduce__()
+        arguments, state = dtype.__reduce__()[1], dtype.__reduce__()[2]
         self.write(b"cnumpy\ndtype\n")
         self.value(arguments)
         self.write(pickle.REDUCE)

@@ -288,9 +288,9 @@ class _Reader:
         return np.dtype(text)
 
     def array(self, pending: _Array) -> np.ndarray:
+        shape, dtype, fortran, blob = pending.state
+        self.spend(size=len(blob.data))  # at each use, since each may become a copy
         if pending.built is None:
-            shape, dtype, fortran, blob = pending.state
-            self.spend(size=len(blob.data))
             flat = np.frombuffer(blob.raw(), dtype.dtype)
             if len(shape) > 64 or not all(type(n) is int and 0 <= n < 2**63 for n in shape):
                 raise ValueError("an impossible shape")

@@ -5,6 +5,7 @@ import pytest
 
 import modelio
 from modelio.converters.for_inference import for_inference, is_training_program
+from modelio.desc import OpDesc, VarDesc, VarKind
 from modelio.pir import value_names
 from tests.cases import DATA, case, unpacked
 
@@ -47,3 +48,17 @@ def test_a_gradient_is_refused():
 def test_an_inference_model_keeps_its_outputs():
     model = case("edit_weights", "reports.tar.xz")
     model.verify(modelio.Predictor(for_inference(modelio.load(model.model))).run)
+
+
+@pytest.mark.parametrize("keeps_feeds", [False, True])
+def test_a_reader_program_with_fetches(keeps_feeds):
+    """1.x's save_inference_model leaves the reader's ops in, beside the feeds that it adds."""
+    recorded = case("per_variable_params", "reports.tar.xz")
+    program = modelio.load(recorded.model)
+    block = program.ir.blocks[0]
+    block.vars["reader"] = VarDesc("reader", VarKind.READER, persistable=True)
+    block.ops.insert(1, OpDesc("read", {"Reader": ["reader"]}, {"Out": ["x"]}))
+    block.ops = block.ops if keeps_feeds else block.ops[1:]
+    assert is_training_program(program)
+    recorded.verify(modelio.Predictor(for_inference(program)).run)
+    recorded.verify(modelio.Predictor(program).run)

@@ -6,6 +6,7 @@ import pytest
 import modelio
 from modelio.converters.reshape import with_input_shapes
 from modelio.converters.reshape.targets import new_target
+from tests.build import legacy_program
 from tests.cases import case
 
 FIXED_BATCH = case("fixed_batch", "reports.tar.xz")
@@ -80,3 +81,14 @@ def test_targets(old, new, target, want):
 def test_an_axis_that_is_divided_up_is_refused():
     with pytest.raises(modelio.ModelioError, match="is fixed"):
         new_target((1, 16, 3), (1, 32, 3), (1, 4, 4, 3), set())
+
+
+def test_a_length_is_freed_up_to_the_size_of_its_position_table():
+    ops = [
+        ("shape", {"Input": "x"}, {"Out": "length"}, {}),
+        ("slice", {"Input": "table", "EndsTensor": "length"}, {"Out": "rows"}, {"axes": [0], "starts": [0]}),
+        ("elementwise_add", {"X": "x", "Y": "rows"}, {"Out": "out"}, {}),
+    ]
+    program = legacy_program(ops, {"x": ([8], "float32")}, ["out"], {"table": np.arange(8, dtype="float32")})
+    (got,) = modelio.Predictor(with_input_shapes(program, {"x": [-1]})).run({"x": np.ones(3, "float32")})
+    assert got.tolist() == [1, 2, 3]

@@ -34,7 +34,7 @@ def random_cuts(program, rng, count):
         except modelio.ModelioError as error:
             assert "Cannot cut at" in str(error)
             continue
-        assert set(at) <= {name for part in parts[:-1] for name in names(part.outputs)}
+        assert set(at) <= {name.partition(".part")[0] for part in parts[:-1] for name in names(part.outputs)}
         yield parts
 
 
@@ -51,6 +51,8 @@ def test_every_cut_at_once_chains_from_files(model, tmp_path):
     program = modelio.load(model.model)
     parts = reloaded(modelio.split(program, parts=len(cut_points(program)) + 1), tmp_path)
     assert {(part.format, part.generation) for part in parts} == {(program.format, program.generation)}
+    if program.format == "json":  # or Paddle's predictor refuses the part
+        assert all(set(names(part.inputs)).isdisjoint(names(part.outputs)) for part in parts)
     model.verify(chained(parts))
 
 

@@ -34,8 +34,10 @@ def test_the_first_divergence_is_where_the_changed_weight_is_used(name, variable
 
 
 def test_generations_that_compute_the_same_do_not_diverge(tmp_path):
-    recorded = case("edit_weights", "reports.tar.xz")
-    modelio.save(modelio.load(recorded.model), tmp_path / "m.json")
+    recorded, other = (case(f"{version}/baked_attention", "editing.tar.xz") for version in ("v2", "v3"))
+    program = modelio.load(other.model)
+    program.params.update(modelio.load(recorded.model).params)
+    modelio.save(program, tmp_path / "m.json")
     np.save(tmp_path / "x.npy", next(recorded.samples())[0]["x"])
     report = json.loads(diff(recorded.model, tmp_path / "m.json", "-i", tmp_path / "x.npy", "--json")[1])
     assert (report["weights"], report["first_divergence"], report["outputs"]) == ([], None, [])

@@ -197,8 +197,9 @@ DOUBLING = b"K\x01" + b"q\x00h\x00\x86" * 80  # a tuple of 2**80 items
         b"\x8e" + struct.pack("<Q", 2**60),
         pickle.dumps(np.zeros(1), 3)[2:-1].replace(b"K\x01\x85", b"J\xff\xff\xff\x7f\x85"),
         pickle.dumps(np.array([None]), 3)[2:-1],
+        pickle.dumps([("w", np.zeros(10_000))] * 1000, 3)[2:-1],
     ],
-    ids=["doubling", "doubling key", "deep key", "cycle", "long bytes", "large shape", "objects"],
+    ids=["doubling", "doubling key", "deep key", "cycle", "long bytes", "large shape", "objects", "repeated array"],
 )
 def test_bombs_are_refused(body, tmp_path):
     (tmp_path / "x.pdparams").write_bytes(b"\x80\x02" + body + b".")
