@@ -41,8 +41,6 @@ def _make_positive(op: Op, makers: dict[Value, Op]) -> Value:
             if negated:
                 op.blocks.reverse()
                 negated = False
-        elif maker.type == "cast":
-            break
     op.inputs["cond"] = condition
     return condition
 

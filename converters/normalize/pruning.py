@@ -10,7 +10,7 @@ def prune(block: Block) -> None:
     for op in block.walk():
         _add_needs(op, needs)
     live: set[Value | Op] = set()
-    pending: list[Value | Op] = [*block.results, *_asserts(block)]
+    pending: list[Value | Op] = [*block.results, *(op for op in block.walk() if op.type == "assert")]
     while pending:
         if (item := pending.pop()) not in live:
             live.add(item)
@@ -18,13 +18,10 @@ def prune(block: Block) -> None:
     _sweep(block, live)
 
 
-def _asserts(block: Block) -> list[Op]:
-    return [op for op in block.ops if op.type == "assert"]
-
-
 def _add_needs(op: Op, needs: dict[Value | Op, list[Value | Op]]) -> None:
     needs.update((result, [op]) for result in op.results())
-    needs[op] = [*op.operands()[: 1 if op.blocks else None], *(a for inner in op.blocks for a in _asserts(inner))]
+    needs.update((member, [op]) for inner in op.blocks for member in inner.ops)
+    needs.setdefault(op, []).extend(op.operands()[:1] if op.blocks else op.operands())
     if op.type == "if":
         for inner in op.blocks:
             for out, result in zip(op.results(), inner.results):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from modelio.canonical import Block, Op, Value
 from modelio.converters.onnx import arrays, carried
 from modelio.converters.onnx import emit as g
+from modelio.converters.onnx.builder import active
 from modelio.converters.onnx.carried import Layout, Partial, Unset
 from modelio.converters.onnx.graph import Graph, Node, Tensor
 
@@ -78,9 +79,19 @@ def _lower_if(lowering: Lowering, op: Op, condition: Tensor) -> list[Any]:
             graph.outputs = _parts(values, layouts)
         graph.nodes += fitting.nodes
     parts = [part for layout in layouts for part in carried.blanks(layout)]
-    lowering.builder.append(Node("If", [condition], parts, {"then_branch": graphs[0], "else_branch": graphs[1]}))
+    _append(Node("If", [condition], [*parts], {"then_branch": graphs[0], "else_branch": graphs[1]}))
     untyped = [b if carried.layout_of(b) == layout else a for a, b, layout in zip(*sides, layouts)]
     return _values(parts, layouts, untyped)
+
+
+def _append(node: Node) -> None:
+    """An If or Loop that holds an assertion runs for that alone, and ONNX wants it to have a result."""
+    node.is_assertion = any(inner.is_assertion for graph in node.subgraphs() for inner in graph.nodes)
+    if not node.outputs:
+        node.outputs = [Tensor("bool", (None,) if node.op == "Loop" else ())]
+        for graph in node.subgraphs():
+            graph.outputs.append(g.const(True))
+    active().append(node)
 
 
 def _branch_layout(a: Any, b: Any, out: Value) -> Layout:
@@ -124,7 +135,7 @@ class _Loop:
         parts = [part for layout in self.layouts for part in carried.blanks(layout)]
         stacks = [Tensor(item.dtype, (None, *item.dims)) for item in graph.outputs[1 + len(parts) :]]
         inputs = [None, condition, *_parts(self.initial, self.layouts)]
-        self.lowering.builder.append(Node("Loop", inputs, parts + stacks, {"body": graph}))
+        _append(Node("Loop", inputs, parts + stacks, {"body": graph}))
         results = _values(parts, self.layouts, self.initial)
         for n, stack in zip(self.scans, stacks):
             results[n] = arrays.Stacked(stack)

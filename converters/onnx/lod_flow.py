@@ -31,6 +31,7 @@ _OWN = frozenset(
     """
     array_read array_pop array_length array_to_tensor slice_array_dense beam_search beam_search_decode ctc_align
     edit_distance warpctc lod_reset sequence_pool sequence_expand sequence_mask sequence_pad sequence_unpad
+    sequence_expand_as sequence_topk_avg_pooling
     sequence_scatter linear_chain_crf fused_embedding_seq_pool fusion_seqpool_concat filter_by_instag max_sequence_len
     lod_rank_table array_to_lod_tensor shrink_rnn_memory reorder_lod_tensor_by_rank split_lod_tensor merge_lod_tensor
     """.split()

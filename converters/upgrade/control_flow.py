@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from modelio.canonical import Block, Op, Value, constant
+from modelio.canonical import Block, Op, Slot, Value, constant
 from modelio.converters.upgrade import upgrade
 from modelio.converters.upgrade.legacy_op import LegacyOp
 from modelio.errors import UnsupportedError
@@ -17,7 +17,8 @@ _MEMORY_HINTS = "skip_eager_deletion_vars"
 
 def _escaping(op: LegacyOp, inner: Scope) -> list[str]:
     """The outer variables that the block, or one nested in it, writes."""
-    blocks, seen, written = [inner.desc], {inner.desc.index}, {}
+    blocks, seen = [inner.desc], {inner.desc.index}
+    written: dict[str, None] = {}
     listed = op.desc.outputs.get("Out", ())
     for block in blocks:
         for desc in block.ops:
@@ -36,8 +37,8 @@ def _append_if(op: LegacyOp, condition: Value, blocks: list[Block], outputs: lis
 
 
 def _append_while(op: LegacyOp, condition: Value, carried: list[Value], body: Block, outputs: list[Value]) -> None:
-    inputs = {"cond": condition, "carried": carried}
-    op.scope.block.ops.append(Op("while", dict(inputs), {"out": outputs}, {}, op.origin, [body]))  # type: ignore[arg-type]
+    inputs: dict[str, Slot] = {"cond": condition, "carried": carried}
+    op.scope.block.ops.append(Op("while", inputs, {"out": outputs}, {}, op.origin, [body]))
 
 
 @upgrade("conditional_block", "conditional_block_infer")

@@ -1,5 +1,7 @@
 """Bodies of the cases in tables/control.txt."""
 
+# ruff: noqa: ARG005, B007, SIM108  (dygraph-to-static turns each spelling into different ops)
+
 import paddle
 
 

@@ -68,8 +68,10 @@ def strided_slice_array(x: Array, *, starts: g.Sizes, ends: g.Sizes, strides: g.
     start, end, step = (g.entries(g.ints(bound))[0] for bound in (starts, ends, strides))
     if isinstance(x, Stacked):
         return Stacked(g.narrow(x.tensor, 0, start, end, step))
-    if isinstance(x, Listed) and (not x.items or all(isinstance(n, int) for n in (start, end, step))):
-        return Listed(x.items and x.items[start:end:step])  # type: ignore[misc]
+    if isinstance(x, Listed) and not x.items:
+        return x
+    if isinstance(x, Listed) and isinstance(start, int) and isinstance(end, int) and isinstance(step, int):
+        return Listed(x.items[start:end:step])
     source = arrays.sequenced(x)
     chosen = g.narrow(g.arange(arrays.length(x)), 0, start, end, step)
     return arrays.collect(g.dim(chosen, 0), lambda n: arrays.read(source, g.gather(chosen, n)))

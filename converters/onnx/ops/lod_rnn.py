@@ -30,12 +30,18 @@ def _as_projection(x: Tensor, bias: Tensor, width: int) -> tuple[Tensor, Tensor,
     """
     node, extra = _maker(x), None
     if node and node.op == "Add" and (term := node.inputs[1]) and term.shape in ((width,), (1, width)):
-        node, extra = node.inputs[0] and _maker(node.inputs[0]), g.reshape(term, [width])
+        node, extra = _maker(node.inputs[0] or x), g.reshape(term, [width])
     if node and node.op == "MatMul":
         rows, matrix = node.inputs
         if rows and matrix and rows.shape and matrix.shape and rows.rank == 2 and matrix.shape[1:] == (width,):
             return rows, matrix, bias if extra is None else bias + extra
     return x, g.const(np.eye(width), x.dtype), bias
+
+
+def _offsets(x: Tensor, width: int) -> Tensor:
+    """Checked against the rows before the `fc`, or the check alone would keep that in the graph."""
+    rows, _, _ = _as_projection(x, g.const(0, x.dtype), width)
+    return lod.checked_offsets(g.alias(rows, x.lod))
 
 
 def _first_state(given: Tensor | None, level: Tensor, size: g.Size, dtype: str) -> Tensor:
@@ -110,7 +116,8 @@ def lstm(
     cell_activation: Activation,
     candidate_activation: Activation,
 ) -> tuple[Tensor, Tensor]:
-    level, size = lod.checked_offsets(input), _size(weight, 0)
+    size = _size(weight, 0)
+    level = _offsets(input, 4 * size)
     unit = _Lstm(
         weight, *_split_bias(bias, size, use_peepholes), gate_activation, cell_activation, candidate_activation
     )
@@ -236,7 +243,8 @@ def gru(
     is_reverse: bool,
     origin_mode: bool,
 ) -> tuple[None, None, None, Tensor]:
-    level, size = lod.checked_offsets(input), _size(weight, 0)
+    size = _size(weight, 0)
+    level = _offsets(input, 3 * size)
     unit = _Gru(*_split_weight(weight), gate_activation, activation, origin_mode)
     bias = g.reshape(bias, [-1]) if bias else g.full([3 * size], 0, input.dtype)
     if cells.has_kernel(input, activation, gate_activation) and (origin_mode or gate_activation == "sigmoid"):
