@@ -235,7 +235,9 @@ class Rules:
             method = isinstance(node.func, ast.Attribute)
             if called_name(node) in (("numpy", "item", "tolist") if method else ("float", "int")):
                 self.report(node, "tensor-escape", f"`{called_name(node)}()` takes a tensor's value", Weight.HINT)
-            elif root_name(node) in ("math", "statistics"):
+            elif root_name(node) in ("statistics", "heapq", "bisect"):
+                self.report(node, "unconverted-code", f"`{ast.unparse(node.func)}` compares tensors in Python")
+            elif root_name(node) == "math":
                 self.report(node, "tensor-escape", f"`{ast.unparse(node.func)}` takes a tensor's value", Weight.HINT)
 
     def state_write(self, node: ast.AST) -> None:

@@ -209,6 +209,7 @@ def interp(x: Any, xp: Any, fp: Any) -> Tracer:
 
 
 RULES[np.allclose] = lambda *args, **options: isclose(*args, **options).all().item()
+RULES[np.array_equal] = lambda a, b: (lift(a) == b).all().item()
 RULES[np.astype] = lambda x, dtype: lift(x).astype(dtype)
 RULES[np.fix] = RULES[np.trunc]
 RULES[np.real] = lift
