@@ -172,3 +172,10 @@ def test_append_after_a_scan(trips, expected):
     array = emit(block, "array_write", array=array, x=constant(7), i=emit(block, "array_length", x=array))
     run = runner(block, emit(block, "array_to_tensor", x=array, axis=0, use_stack=True))
     np.testing.assert_array_equal(run(trips), expected)
+
+
+@pytest.mark.parametrize("shape", [(0, 4, 3), (2, 0, 3)])
+def test_rnn_on_nothing_is_an_error(shape):
+    predictor = modelio.Predictor(cases.case("v3/rnn_basic_LSTM").model, device="cpu", cache=False)
+    with pytest.raises(modelio.ModelioError, match="no sequences or no steps"):
+        predictor.run({"x": np.ones(shape, "float32")})

@@ -59,3 +59,10 @@ def test_batch_of_only_empty_sequences():
 def test_offsets_that_do_not_fit_are_an_error(op, arguments, message):
     with pytest.raises(modelio.ModelioError, match=message):
         run_op(op, x=ROWS, **arguments)
+
+
+def test_batch_without_sequences():
+    nothing = modelio.LoDTensor(np.zeros((0, 6), "float32"), [[0]])
+    assert run_op("sequence_pool", x=nothing, pooltype="SUM")[0].shape == (0, 6)
+    with pytest.raises(modelio.ModelioError, match="no sequences"):
+        run_legacy_op("gru", {"Input": nothing, "Weight": np.ones((2, 6), "float32")}, ["Hidden"], generation=1)
