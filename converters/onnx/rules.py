@@ -20,9 +20,10 @@ import pkgutil
 import types
 import typing
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
+from modelio import dtypes
 from modelio.canonical import Op
 from modelio.converters.attributes import INERT, is_default
 from modelio.converters.onnx import emit as g
@@ -115,25 +116,34 @@ def _operand(name: str, value: Any, kind: str, plain: Any) -> Any:
 
 @dataclass(frozen=True)
 class LiftedRule(Rule):
-    """A rule for real tensors, applied to the parts of complex ones."""
+    """A rule for real tensors, applied to each part of complex ones."""
 
-    kind: str = "linear"
+    shape_only: bool = False
 
     def apply(self, op: Op, operands: Mapping[str, Any]) -> Any:
-        def on(part: Callable[[Complex], Tensor]) -> Any:
-            return Rule.apply(self, op, {name: _part_of(value, part) for name, value in operands.items()})
+        if self.shape_only:
+            return Rule.apply(self, op, {name: _part_of(value, "real") for name, value in operands.items()})
+        return _paired(self._on_part(op, operands, "real"), self._on_part(op, operands, "imag"))
 
-        real = on(lambda x: x.real)
-        if self.kind == "shape":
-            return real
-        imag = on(lambda x: x.imag)
-        return _paired(real, imag - on(lambda x: g.full_like(x.imag, 0)) if self.kind == "affine" else imag)
+    def _on_part(self, op: Op, operands: Mapping[str, Any], part: str) -> Any:
+        signature = canonical_signature(op.type)
+        inputs = signature.inputs if signature else {}
+        settings = {name for name, argument in inputs.items() if argument.kind in ("scalar", "intarray")} - _FILLERS
+        attrs = {name: _part_of(value, part) if name in _FILLERS else value for name, value in op.attrs.items()}
+        parts = {name: value if name in settings else _part_of(value, part) for name, value in operands.items()}
+        return Rule.apply(self, replace(op, attrs=attrs), parts)
 
 
-def _part_of(value: Any, part: Callable[[Complex], Tensor]) -> Any:
+_FILLERS = {"pad_value", "padding_value", "value", "values"}  # numbers that become elements of the result
+
+
+def _part_of(value: Any, part: str) -> Any:
+    """Indices and masks serve both parts."""
     if isinstance(value, list):
         return [_part_of(item, part) for item in value]
-    return part(value) if isinstance(value, Complex) else value
+    if isinstance(value, Tensor):
+        return g.full_like(value, 0) if part == "imag" and dtypes.is_float(value.dtype) else value
+    return getattr(value, part, value)
 
 
 def _paired(real: Any, imag: Any) -> Any:
@@ -142,7 +152,7 @@ def _paired(real: Any, imag: Any) -> Any:
     return real and Complex(real, imag)
 
 
-_LIFTED: dict[str, str] = {}
+_LIFTED: dict[str, bool] = {}
 _RULES: dict[str, Rule] = {}
 _COMPLEX_RULES: dict[str, Rule] = {}
 
@@ -168,9 +178,9 @@ def complex_rule(*names: str, ignore: tuple[str, ...] = (), on_host: bool = Fals
     return _register(_COMPLEX_RULES, names, ignore=ignore, on_host=on_host)
 
 
-def lift_to_complex(kind: Literal["linear", "affine", "shape"], names: list[str]) -> None:
-    """Let these ops' rules take complex operands. An affine op also brings in a real constant, as padding does."""
-    _LIFTED.update(dict.fromkeys(names, kind))
+def lift_to_complex(names: list[str], *, shape_only: bool = False) -> None:
+    """Let the rules of linear ops, or of ops that read only a shape, take complex operands."""
+    _LIFTED.update(dict.fromkeys(names, shape_only))
 
 
 @functools.cache

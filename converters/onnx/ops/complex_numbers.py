@@ -18,7 +18,6 @@ from modelio.converters.onnx.rules import complex_rule, lift_to_complex, rule
 Number: TypeAlias = Tensor | Complex
 
 lift_to_complex(
-    "linear",
     """
     add_n assign assign_out as_strided broadcast_tensors concat crop cumsum diag_embed diagonal expand expand_as
     fill_diagonal_tensor flatten flip frame gather gather_nd index_add index_put index_sample index_select
@@ -26,10 +25,10 @@ lift_to_complex(
     overlap_add reduce_as repeat_interleave repeat_interleave_with_tensor_index reshape reverse roll round scatter
     scatter_nd_add set_value_with_tensor share_data slice split split_with_num squeeze stack strided_slice
     take_along_axis tile trace transpose tril triu unbind unsqueeze unstack where
+    diag fill_diagonal pad pad3d set_value
     """.split(),
 )
-lift_to_complex("affine", ["diag", "pad", "pad3d", "set_value"])
-lift_to_complex("shape", ["assign_value", "full", "is_empty", "numel", "shape", "shape64"])
+lift_to_complex(["assign_value", "full", "is_empty", "numel", "shape", "shape64"], shape_only=True)
 
 
 def _pair(x: Number) -> Complex:

@@ -61,7 +61,9 @@ def _polygamma(x: Tensor, n: int) -> Tensor:
     derivative = functools.reduce(
         lambda p, _: p.deriv() * minus_cosecant_squared, range(n), np.polynomial.Polynomial([0, 1])
     )
-    poles = polynomial(g.op("Cos", angle) / g.op("Sin", angle), derivative.coef.tolist()) * math.pi ** (n + 1)
+    poles = polynomial(g.op("Cos", angle) / g.op("Sin", angle), [float(c) for c in derivative.coef]) * math.pi ** (
+        n + 1
+    )
     sign = (-1) ** (n + 1)
     return g.where((x <= 0) & g.equal(angle, 0), sign * math.inf, g.where(x < 0, -size - poles, size * sign))
 
