@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import modelio
+from modelio import converters
 from modelio.canonical import Origin
 from modelio.converters.onnx.graph import Port
 from modelio.infer.plan import Plan, Segment, Source, Steps
@@ -83,9 +84,7 @@ def _code_stamp() -> str:
     """Installs from a git URL share a version number, so the source files count too."""
     import onnxruntime
 
-    import modelio.converters
-
-    roots = {Path(__file__).parent, Path(modelio.__file__).parent, Path(modelio.converters.__file__).parent}
+    roots = {Path(file).parent for file in (__file__, modelio.__file__, converters.__file__)}
     stamps = []
     for root in sorted(roots):
         for parent, folders, files in os.walk(root):

@@ -87,6 +87,7 @@ def _probe(index: int, with_cudnn: bool) -> str | None:
     runtime, ones = onnxruntime(), np.ones((1, 1, 1, 1), "float32")
     failure = ""
     with _PROBING, _captured_output() as log:
+        runtime.set_default_logger_severity(3)  # errors only: it warns about plugins for every CUDA session
         runtime.preload_dlls()
         try:
             providers = [("CUDAExecutionProvider", {"device_id": index})]

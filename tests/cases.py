@@ -48,6 +48,10 @@ class Case:
             assert len(outputs) == len(expected), f"{len(outputs)} outputs, expected {len(expected)}"
             for n, (got, want) in enumerate(zip(outputs, expected)):
                 where = f"sample {k} output {n}"
+                if self.meta["paddle"].startswith("1.") and (want.dtype, want.shape) == ("float64", (0,)):
+                    # Paddle 1.8.5 hands any empty tensor to NumPy as this, so only its emptiness was recorded.
+                    assert got.size == 0, f"{where}: {got.shape}, expected an empty tensor"
+                    continue
                 assert (got.dtype, got.shape) == (want.dtype, want.shape), (
                     f"{where}: {got.dtype}{got.shape}, expected {want.dtype}{want.shape}"
                 )

@@ -30,18 +30,17 @@ def is_small(tensor):
 
 
 def in_writing_order(graph):
-    """Number nodes as serialisation does, and tell for each whether it is shape arithmetic."""
-    from_data = {tensor for tensor in graph.inputs if "float" in tensor.dtype or not is_small(tensor)}
-    kinds = []
+    """Each node, numbered as serialisation does, and whether it is shape arithmetic.
+
+    That is a node computed from sizes alone, or one that works on a few integers or conditions.
+    """
+    from_data, kinds = set(graph.inputs), []
     for node in graph.walk():
-        reads_data = node.op not in ("Shape", "Size") and any(tensor in from_data for tensor in node.reads())
+        reads_data = node.op not in ("Shape", "Size") and any(t in from_data or t.is_param for t in node.reads())
         operands = [tensor for tensor in (*node.inputs, *node.outputs) if tensor and tensor.const is None]
-        is_shape_work = all(map(is_small, operands)) and not (reads_data and any("float" in t.dtype for t in operands))
-        if not is_shape_work and node.op not in ("Shape", "Size"):
-            from_data.update(node.outputs)
-        for inner in node.subgraphs():
-            from_data.update(tensor for tensor in inner.inputs if "float" in tensor.dtype or not is_small(tensor))
-        kinds.append((node, is_shape_work or node.op in ("Shape", "Size")))
+        if reads_data:
+            from_data.update(node.outputs, *(inner.inputs for inner in node.subgraphs()))
+        kinds.append((node, not reads_data or all(is_small(t) and "float" not in t.dtype for t in operands)))
     return kinds
 
 
@@ -57,10 +56,13 @@ def left_on_cpu(model):
         parts = [part for part in session.native.get_provider_graph_assignment_info() if part.ep_name == CPU]
         for placed in (node for part in parts for node in part.get_nodes()):
             number = re.search(r"_n(\d+)_", placed.name)
-            node, is_shape_work = kinds[int(number[1])] if number else (None, False)
+            # ONNX Runtime adds a Gather to permute a shape when it moves a transpose past it.
+            node, is_shape_work = kinds[int(number[1])] if number else (None, placed.op_type == "Gather")
+            if is_shape_work:
+                continue
             if node is None:
-                found.add(("", placed.op_type, ""))
-            elif not is_shape_work:
+                found.add((placed.name, placed.op_type, ""))
+            else:
                 found.add(
                     (node.origin.op if node.origin else "", placed.op_type, (node.inputs or node.outputs)[0].dtype)
                 )

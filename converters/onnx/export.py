@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from modelio import dtypes
 from modelio.converters.onnx.graph import HOST_DOMAIN, OPSET, Lowered, Tensor
 from modelio.converters.onnx.pipeline import build_graph
 from modelio.converters.onnx.rewrites import Target
@@ -20,6 +21,7 @@ from modelio.program import Program
 
 INLINE_BYTES = 2**31 - 2**26  # protobuf stops at 2 GiB, and the nodes need room too
 _SMALL_BYTES = 1024
+_COMPLEX_ADVICE = "ONNX Runtime has no complex tensors: cross the boundary with real and imaginary parts (as_real)."
 _ALIGNMENT = 2**16  # lets every platform map a tensor
 
 
@@ -54,12 +56,24 @@ def export_graph(program: Program, opset: int, fp16: bool, fetch: Sequence[str] 
             f"ONNX cannot express {', '.join(map(str, on_host.values()))}. The model runs with modelio.Predictor; "
             "to export the rest, cut it there with `modelio split`."
         )
+    for port in lowered.inputs:
+        if dtypes.is_complex(port.dtype):
+            raise UnsupportedError(f"Input {port.name!r} (op 'feed') is complex. {_COMPLEX_ADVICE}")
     for port, tensor in zip(lowered.outputs, lowered.graph.outputs):
+        if dtypes.is_complex(port.dtype):
+            raise UnsupportedError(f"Output {port.name!r} of {_complex_source(tensor)} is complex. {_COMPLEX_ADVICE}")
         if tensor.shape is None:
             raise UnsupportedError(f"The rank of output {port.name!r} changes from run to run, which ONNX forbids.")
     for message in lowered.warnings:
         warnings.warn(message, ModelioWarning, stacklevel=3)
     return lowered
+
+
+def _complex_source(tensor: Tensor) -> str:
+    """The last Paddle op before the nodes that pack a complex output."""
+    while tensor.node and tensor.node.origin is None and tensor.node.inputs[0]:
+        tensor = tensor.node.inputs[0]
+    return str(tensor.node.origin) if tensor.node else "op 'fetch'"
 
 
 def write_onnx(

@@ -207,3 +207,35 @@ def test_half_precision_keeps_sensitive_ops_in_float32(seed, device):
 def test_weights_past_float16_stay_float32():
     nodes = rewritten(lambda net: net.input(2, 3) @ (net.weight(3, 3) * 1e6), 0, "standard", fp16=True)
     assert [node.outputs[0].dtype for node in nodes] == ["float32"]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_recurrences_that_cudnn_lacks_become_loops(seed):
+    def make(net):
+        kind, gates = net.pick(("LSTM", 4), ("GRU", 3), ("RNN", 1))
+        direction = net.pick("forward", "reverse", "bidirectional")
+        count = 1 + (direction == "bidirectional")
+        weights = [net.weight(count, gates * 3, 2), net.weight(count, gates * 3, 3), net.weight(count, gates * 6)]
+        lengths = net.pick(None, g.const([5, 2, 0, 1], "int32"))
+        states = [net.pick(None, net.weight(count, 4, 3)) for _ in range(1 + (kind == "LSTM"))]
+        attrs = {"hidden_size": 3, "direction": direction}
+        if kind == "LSTM":
+            states.append(net.weight(count, 9))
+        elif kind == "RNN":
+            attrs["activations"] = ["Sigmoid"] * count
+        else:
+            attrs |= net.pick({}, {"linear_before_reset": 1, "activations": ["Sigmoid", "Relu"] * count})
+        results = g.ops(kind, 2 + (kind == "LSTM"), net.input(5, 4, 2), *weights, lengths, *states, **attrs)
+        return g.concat([g.reshape(result, [-1]) for result in results], 0)
+
+    assert not {"LSTM", "GRU", "RNN"} & set(ops_of(make, seed, "cuda"))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_weights_are_dequantized_ahead_for_cuda(axis):
+    def make(net):
+        stored, zero = (g.const(net.rng.integers(-99, 99, shape), "int8") for shape in ((3, 3), 3))
+        return net.input(2, 3) + g.reduce("Sum", g.op("DequantizeLinear", stored, net.weight(3), zero, axis=axis), 0)
+
+    assert not any(node.op == "DequantizeLinear" for node in build(make, 0, Target("cuda"))[0].graph.nodes)
+    assert ops_of(make, 0, "cuda") == ["Add"]

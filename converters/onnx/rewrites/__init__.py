@@ -10,6 +10,7 @@ from modelio.converters.onnx.rewrites import (
     attention,
     constants,
     convnets,
+    for_cuda,
     half,
     one_row,
     quantized,
@@ -44,7 +45,11 @@ _SPELLINGS: dict[str, Patterns] = {
         ("ReduceMean", convnets.mean_as_pooling),
         ("Softmax", convnets.softmax_without_transposes),
     ],
-    "cuda": [("MatMul", attention.fuse_attention)],
+    "cuda": [
+        ("MatMul", attention.fuse_attention),
+        ("LSTM GRU RNN", for_cuda.recurrence_as_loop),
+        ("DequantizeLinear", for_cuda.dequantize_as_arithmetic),
+    ],
 }
 
 

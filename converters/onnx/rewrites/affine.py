@@ -37,6 +37,8 @@ def _per_channel(constant: Tensor, x: Tensor) -> np.ndarray | None:
 
 
 def _one_step(node: Node) -> Affine | None:
+    if len(node.outputs) > 1:
+        return None
     x, *others = operands(node)
     if node.op in ("Add", "Mul") and x.const is not None:
         x, others = others[0], [x]

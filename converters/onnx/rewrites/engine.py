@@ -11,10 +11,11 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
+from modelio.converters.onnx import emit as g
 from modelio.converters.onnx.builder import Builder, active
 from modelio.converters.onnx.graph import Graph, Node, Tensor
 
-Pattern: TypeAlias = "Callable[[Node, View], Tensor | None]"
+Pattern: TypeAlias = "Callable[[Node, View], Tensor | list[Tensor] | None]"
 Patterns: TypeAlias = Sequence[tuple[str, Pattern]]  # the ops at which a pattern starts, spaced, and the pattern
 FOLDED_OPS = "Add Sub Mul Div Sqrt Reshape Transpose Slice Concat Unsqueeze Squeeze ReduceSum"
 _MAX_ROUNDS = 4
@@ -80,15 +81,14 @@ def _round(graph: Graph, by_op: Mapping[str, list[Pattern]], replaced: dict[Tens
             for inner in node.subgraphs():
                 _round(inner, by_op, replaced)
             builder.origin, count = node.origin, len(graph.nodes)
-            candidates = () if node.domain or len(node.outputs) > 1 else by_op.get(node.op, ())
-            result = next((made for pattern in candidates if (made := pattern(node, view)) is not None), None)
-            if result is None:
+            candidates = () if node.domain or node.failure else by_op.get(node.op, ())
+            results = next((made for pattern in candidates if (made := pattern(node, view))), [])
+            if not results:
                 graph.nodes.append(node)
-            else:
-                old = node.outputs[0]
-                replaced[old] = result
-                view.uses[result] += view.uses[old]
-                if result.const is None and old.shape is not None and len(result.shape or old.shape) == old.rank:
-                    result.shape = tuple(b if a is None else a for a, b in zip(result.shape or old.shape, old.shape))
+            for old, new in zip(node.outputs, results if isinstance(results, list) else [results]):
+                replaced[old] = new
+                view.uses[new] += view.uses[old]
+                if old.shape is not None:
+                    g.assume(new, old.shape)
             view.position.update((made, n) for n, made in enumerate(graph.nodes[count:], count))
     graph.outputs = [replaced.get(tensor, tensor) for tensor in graph.outputs]
