@@ -26,7 +26,7 @@ class Caller:
     def __call__(self, program: Program, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
         names = [spec.name for spec in program.inputs]
         if len(inputs) == 1 and isinstance(inputs[0], Mapping):
-            inputs, named = (), {**inputs[0], **named}
+            named, inputs = {**inputs[0], **named}, []
         feeds = {**dict(zip(names, inputs)), **named}
         if len(inputs) + len(named) != len(names) or set(feeds) != set(names):
             raise ModelioError(f"The model takes the inputs {names}, but got {len(inputs)} in order and {list(named)}.")

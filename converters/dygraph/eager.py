@@ -71,7 +71,7 @@ class Runner:
         self.records: list[Record] = []
         self.literals: set[int] = set()
         self._snapshots = snapshots.Snapshots(subject.tensor_version, subject.members)
-        self._roots: dict[str, Callable[[], Any]] = {"self": lambda: subject.model}
+        self._roots: dict[str, Callable[[], Any]] = {"self": lambda: getattr(subject.model, "__self__", subject.model)}
         self._state: dict[str, Hashable] | None = None
         self._explained: set[str] = set()
         self._is_user: dict[CodeType, bool] = {}
@@ -211,15 +211,17 @@ class Runner:
     def _explain(self, paths: list[str], run: Run) -> None:
         """Find the lines that changed the state, by running again with a snapshot after each line."""
         places: dict[str, Place] = {}
-        state, current = self._snapshot(), None
+        state = self._snapshot()
+        current: Place | None = None
         deadline = time.monotonic() + _LOCATE_SECONDS
 
         def on_line(frame: FrameType, event: str) -> None:
             nonlocal state, current
             if time.monotonic() < deadline:
                 before, state = state, self._snapshot()
-                for path in snapshots.changed(before, state) if current else ():
-                    places.setdefault(_stem(path), current)
+                if current is not None:
+                    for path in snapshots.changed(before, state):
+                        places.setdefault(_stem(path), current)
             running = source.user_frame(frame.f_back) if event == "return" and frame.f_back else frame
             current = source.place_of(running) if running else None
 

@@ -11,7 +11,9 @@ import numpy as np
 from modelio import dtypes
 from modelio.converters.dygraph.spec import InputSpec
 
-MAX_ELEMENTS = 1 << 24  # of one generated probe, unless the fixed dimensions need more
+# A search stays within these, or within a few times the first probe: a model's memory can grow with a size squared.
+MAX_ELEMENTS = 1 << 20
+MAX_SIZE = 2100
 _SMALL = 1 << 12  # elements, below which probes are nearly free
 # (centre, spread) of float inputs, and the value of a count
 _LEVELS = [(1, 0.25, 1), (-1, 0.25, 0), (3, 0.5, 7), (-3, 0.5, 2), (10, 2, 4), (0.3, 0.25, 12), (0, 4, 5), (-10, 2, 6)]
@@ -68,8 +70,9 @@ class Space:
     def elements(self, recipe: Recipe) -> int:
         return sum(map(math.prod, self.shapes(recipe.sizes)))
 
-    def fits(self, recipe: Recipe) -> bool:
-        return self.elements(recipe) <= MAX_ELEMENTS or max(recipe.sizes, default=1) <= 2
+    def fits(self, recipe: Recipe, start: Recipe) -> bool:
+        within = all(size <= max(MAX_SIZE, 3 * first) for size, first in zip(recipe.sizes, start.sizes))
+        return within and self.elements(recipe) <= max(MAX_ELEMENTS, 4 * self.elements(start))
 
     def is_small(self, recipe: Recipe) -> bool:
         return self.elements(recipe) <= _SMALL
@@ -101,18 +104,20 @@ class Space:
         for example in self.examples:
             ranges = [_range_of(array) for array in example]
             sizes = tuple(max(size, 1) for size in self.sizes_of(example))
-            yield Recipe(sizes, *zip(*(((low + high) / 2, (high - low) / 2) for low, high in ranges)))
+            yield _recipe(sizes, [((low + high) / 2, (high - low) / 2) for low, high in ranges])
         axes = [pairs[0][1] for pairs in self.free]
         guesses = [tuple(2 if axis == 0 else 2 + axis for axis in axes), (2,) * len(axes)]
         for size in _SIZE_LADDER:
-            guesses += [tuple(min(size, 2) if axis == 0 else size for axis in axes), (size,) * len(axes)]
+            guesses += [tuple(min(size, 2) if axis == 0 else size for axis in axes), (min(size, 32),) * len(axes)]
         for sizes in dict.fromkeys(guesses):
+            if sizes != guesses[0] and sum(map(math.prod, self.shapes(sizes))) > 16 * MAX_ELEMENTS:
+                continue
             # (centre, spread) of floats, then of integers: ids from a small vocabulary, flags, lengths, and zeros.
             for floats, ints in ((0, 1), (2, 2)), ((0.5, 0.4), (0.5, 0.5)), ((0.5, 0.4), (1, 0)), ((0, 1), (0, 0)):
                 fills = [ints if dtypes.is_integer(spec.dtype) else floats for spec in self.specs]
                 fills = [(3, 0) if self._is_count(k) and fill == (2, 2) else fill for k, fill in enumerate(fills)]
                 fills = [(127.5, 127.5) if s.dtype == "uint8" and f == (2, 2) else f for s, f in zip(self.specs, fills)]
-                yield Recipe(sizes, *zip(*fills))
+                yield _recipe(sizes, fills)
 
     def size_knobs(self, start: Recipe) -> list[Knob]:
         """The dimensions that may have to be equal, moved together, and then each alone."""
@@ -147,7 +152,7 @@ class Space:
                 fills[index] = (count, 0)
             elif count is not None and not self.examples and spec.dtype != "uint8":
                 fills[index] = (count / 2, count / 2)
-        return Recipe(start.sizes, *zip(*fills))
+        return _recipe(start.sizes, fills)
 
     def random(self, start: Recipe, seed: int) -> Recipe:
         """A recipe with every input at a level of its own."""
@@ -163,6 +168,10 @@ class Space:
                 value = rng.choice([0, 0.01, 0.3, 1, 1, 3, 10, 100]) * (rng.normal() if knob.field == "centres" else 1)
             recipe = knob.set(recipe, float(value))
         return recipe
+
+
+def _recipe(sizes: tuple[int, ...], fills: Sequence[tuple[float, float]]) -> Recipe:
+    return Recipe(sizes, tuple(centre for centre, _ in fills), tuple(spread for _, spread in fills))
 
 
 def _range_of(array: np.ndarray) -> tuple[float, float]:

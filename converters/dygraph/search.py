@@ -30,12 +30,13 @@ class Search:
         self.kept: list[Run] = []
         self._tried: dict[Recipe, Run] = {}
         self._seen: set[object] = set()
+        self._start: Recipe | None = None
         self._deadline = math.inf
 
     def explore(self) -> None:
         for example in self.space.examples:
             self._keep(self.runner.run(example, given=True), always=True)
-        start = self._first_accepted(self.space.starts())
+        start = self._start = self._first_accepted(self.space.starts())
         if start is None:
             return
         self._vary_sizes(start)
@@ -59,7 +60,7 @@ class Search:
         return next((recipe for recipe in recipes if (run := self._try(recipe, always=True)) and run.accepted), None)
 
     def _try(self, recipe: Recipe, *, always: bool = False) -> Run | None:
-        if recipe not in self._tried and self.space.fits(recipe):
+        if recipe not in self._tried and (self._start is None or self.space.fits(recipe, self._start)):
             if not always and (len(self._tried) >= MAX_RUNS or time.monotonic() > self._deadline):
                 raise _OutOfBudget
             self._tried[recipe] = run = self.runner.run(self.space.make(recipe))

@@ -82,10 +82,13 @@ def raised_at(error: BaseException) -> Place | None:
 
 
 def definition_of(function: Any) -> Place | None:
-    """Where a function, method or callable object is defined."""
+    """Where a function, method or callable object is defined; for a framework's own, where the user is now."""
     function = inspect.unwrap(getattr(function, "func", function))
     code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
-    return None if code is None else Place(code.co_filename, code.co_firstlineno)
+    if code is not None and is_user_code(code, getattr(function, "__globals__", {})):
+        return Place(code.co_filename, code.co_firstlineno)
+    frame = user_frame()
+    return None if frame is None or frame.f_globals.get("__package__") == "click" else place_of(frame)
 
 
 def parse(file: str) -> ast.Module | None:

@@ -122,8 +122,9 @@ def _rule_suspects(runner: Runner, steered: set[Site], flows: list[tuple[str, Fl
     for file, flow in flows:
         dead = _dead_lines(file, flow, observed[file], runner)
         for suspect in Rules(file, flow, observed[file]).apply():
-            if suspect.place is not None and suspect.place.line not in dead:
-                yield suspect
+            if suspect.place is None or suspect.place.line in dead or suspect.kind in runner.subject.immune_to:
+                continue
+            yield suspect
 
 
 def _dead_lines(file: str, flow: Flow, observed: dict[int, Taint], runner: Runner) -> set[int]:

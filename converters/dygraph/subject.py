@@ -31,6 +31,7 @@ class Subject(abc.ABC):
     """Its methods run in child processes, so they may change the model freely while `can_fork()` holds."""
 
     is_numpy = False
+    immune_to: frozenset[str] = frozenset()  # kinds that its converter gets right, or refuses by itself
 
     def __init__(self, model: Any, function: Callable[..., Any], input_spec: Any) -> None:
         self.model = model

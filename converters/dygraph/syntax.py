@@ -141,8 +141,8 @@ class Rules:
             taint, message = self.steering(node), "a generator decides on a tensor, and generators are not converted"
         if taint:
             # In a checked run, the capture's own hooks confirm these.
-            weight = Weight.HINT if self.observed is not None else Weight.LIKELY
-            self.report(node, "unconverted-code", message, weight, quiet=taint is Taint.DIM)
+            unsure = self.observed is not None or taint is Taint.DIM
+            self.report(node, "unconverted-code", message, Weight.HINT if unsure else Weight.LIKELY, quiet=unsure)
 
     def dynamic_dim(self, node: ast.AST) -> None:
         """A dimension is used where only a Python int will do."""
@@ -161,8 +161,10 @@ class Rules:
         elif isinstance(node, ast.FormattedValue):
             used, message = node.value, "a dimension is formatted as text"
         if used is not None and (taint := self.flow.of(used)) in (Taint.DIM, Taint.BATCH):
-            sure = taint is Taint.BATCH and not isinstance(node, ast.FormattedValue)
-            self.report(node, "dynamic-dim-as-int", message, Weight.LIKELY if sure else Weight.HINT, quiet=not sure)
+            sure = not isinstance(node, ast.FormattedValue) and (taint is Taint.BATCH or _is_spelled_shape(node))
+            # Probes of several sizes settle the matter, but they may miss the keys of a lookup.
+            quiet = not sure or (self.observed is not None and not _is_lookup(node))
+            self.report(node, "dynamic-dim-as-int", message, Weight.LIKELY if sure else Weight.HINT, quiet=quiet)
 
     def python_number(self, node: ast.AST) -> None:
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.Pow | ast.LShift):
@@ -245,7 +247,8 @@ class Rules:
             return
         written = isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store)
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            node, written = node.value.func, called_name(node.value) in {"append", "pop", "set_value", *_MUTATORS}
+            written = called_name(node.value) in {"append", "pop", "set_value", *_MUTATORS}
+            node = node.value.func
         if written and isinstance(node, ast.expr) and root_name(node) == "self":
             self.report(node, "state-mutation", f"`{ast.unparse(node)}` changes the layer during a call")
 
@@ -285,6 +288,16 @@ class Rules:
                     self.report(
                         node, "one-branch-variable", f"`{name}` is assigned in one arm only, and used afterwards"
                     )
+
+
+def _is_spelled_shape(node: ast.AST) -> bool:
+    return isinstance(node, ast.Compare) and is_shape(node.left) and isinstance(node.comparators[0], ast.List)
+
+
+def _is_lookup(node: ast.AST) -> bool:
+    if isinstance(node, ast.Compare):
+        return isinstance(node.ops[0], ast.In | ast.NotIn)
+    return isinstance(node, ast.Call) and called_name(node) == "get"
 
 
 def read_after(statement: ast.stmt, name: str, nodes: list[ast.AST]) -> bool:

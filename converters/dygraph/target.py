@@ -25,13 +25,14 @@ def resolve(target: str) -> Any:
     if not home or not name:
         raise ModelioError(f"{target!r} names no layer or function: write FILE.py:Name or module:factory.")
     try:
-        found = _attribute(_import(home), home, name)
+        found: Any = _attribute(_import(home), home, name)
         if inspect.isclass(found):
             if not _needs_no_arguments(found):
                 raise ModelioError(f"{name} needs arguments: name a function that builds it, as in {home}:build.")
-            found = found()
-            if hasattr(found, "sublayers"):
-                found.eval()
+            built: Any = found()
+            if hasattr(built, "sublayers"):
+                built.eval()
+            found = built
         elif inspect.isfunction(found) and _needs_no_arguments(found, strictly=True):
             found = found()
     except ModelioError:

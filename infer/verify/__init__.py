@@ -30,7 +30,7 @@ def to_static(layer: Any, input_spec: Any, examples: Any = None) -> Program:
 
     Raises `ConversionError`, whose `report` names the lines at fault. Warnings are issued as `ModelioWarning`.
     """
-    return _converted(subject_of(layer, input_spec), examples)
+    return _converted(subject_of(layer, input_spec, prefer_paddle=True), examples)
 
 
 def trace(function: Callable[..., Any], input_spec: Any, examples: Any = None) -> Program:
@@ -48,12 +48,12 @@ def prove(subject: Subject, examples: Any) -> tuple[Report, Program | None]:
     return Trial(subject, subject.signature.examples(examples)).hold()
 
 
-def subject_of(model: Any, input_spec: Any) -> Subject:
+def subject_of(model: Any, input_spec: Any, *, prefer_paddle: bool = False) -> Subject:
     if isinstance(model, type):
         raise ModelioError(f"{model.__name__} is a class; pass an instance, such as {model.__name__}()")
     if not callable(model):
         raise ModelioError(f"expected a Paddle layer or a function, not {type(model).__name__}")
-    if _uses_paddle(model):
+    if "paddle" in sys.modules and (prefer_paddle or _uses_paddle(model)):
         from modelio.converters.dygraph.layers.subject import LayerSubject
 
         return LayerSubject(model, input_spec)
@@ -64,8 +64,6 @@ def subject_of(model: Any, input_spec: Any) -> Subject:
 
 def _uses_paddle(model: Any) -> bool:
     """Whether this is a layer, a method of one, or a function that names Paddle or one of its objects."""
-    if "paddle" not in sys.modules:
-        return False
     things = [getattr(model, "__self__", model), model]
     if (code := getattr(model, "__code__", None)) is not None:
         things += [model.__globals__[name] for name in code.co_names if name in model.__globals__]

@@ -24,6 +24,7 @@ class Failure:
     symptom: Suspect
     runs: list[Run] = field(default_factory=list)
     cause: Suspect | None = None  # where it is certain
+    severity: str = "error"
 
 
 def culprits(failure: Failure, suspects: Sequence[Suspect], passing: Sequence[Run]) -> list[Suspect]:

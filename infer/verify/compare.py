@@ -23,15 +23,6 @@ class Difference:
     size: float = float("inf")  # the largest gap between values, where only values differ
 
 
-def saved_outputs(outputs: Sequence[Any], count: int) -> list[int] | None:
-    """Which of the eager outputs a model with `count` outputs returns: Python numbers may or may not be saved."""
-    for wanted in (np.ndarray, object):
-        indices = [index for index, value in enumerate(outputs) if value is not None and isinstance(value, wanted)]
-        if len(indices) == count:
-            return indices
-    return None
-
-
 def scales(all_outputs: Sequence[Sequence[Any]]) -> dict[int, float]:
     """The largest finite magnitude of each output over all probes."""
     found: dict[int, float] = {}
@@ -51,10 +42,9 @@ def compare(
     skip_nan: bool = False,
 ) -> Difference | None:
     """The first difference. Of `noisy` outputs only the types count; with `skip_nan`, eager NaNs match anything."""
-    indices = saved_outputs(expected, len(actual))
-    if indices is None:
-        count = sum(value is not None for value in expected)
-        return Difference(f"the converted model has {len(actual)} output(s) where eager mode has {count}")
+    indices = [index for index, value in enumerate(expected) if value is not None]
+    if len(indices) != len(actual):
+        return Difference(f"the converted model has {len(actual)} output(s) where eager mode has {len(indices)}")
     for index, got in zip(indices, actual):
         want, is_tensor = np.asarray(expected[index]), isinstance(expected[index], np.ndarray)
         label = f"output {index}" if len(expected) > 1 else "the output"

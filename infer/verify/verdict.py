@@ -9,6 +9,7 @@ import random
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from numbers import Number
 from pathlib import Path
 
 import numpy as np
@@ -117,8 +118,8 @@ class Trial:
             if not isinstance(answer, str) and run.rejection is not None:
                 message = f"the converted model returns a value where eager mode raises {run.rejection.message}"
                 self.failures.append(Failure(Suspect("mismatch", cause.place, message), [run], cause))
+        self._drop_numbers(runs, len(program.outputs))
         self._compare_runs(runs, answers, path)
-        self._note_dropped_outputs(runs, len(program.outputs))
 
     def _compare_runs(self, runs: list[Run], answers: list[Answer], path: Path) -> None:
         scale = compare.scales([run.outputs for run in runs])
@@ -139,9 +140,15 @@ class Trial:
         symptom = Suspect("mismatch", blame.telling_line(failing, self.passing), found.message)
         failure = Failure(symptom, failing)
         if all(cause.weight is Weight.HINT for cause in blame.culprits(failure, self.suspects, self.passing)):
-            native = self._answers(functools.partial(self.subject.native_runner, path), [run])
-            if not isinstance(native, str) and difference(run, native[0]) is None:
+            native = self._answers(functools.partial(self.subject.native_runner, path), failing)
+            if (
+                not isinstance(native, str)
+                and len(native) == len(failing)
+                and not any(map(difference, failing, native))
+            ):
                 failure.cause = Suspect("runtime-mismatch", None, "Paddle runs the saved model as eager mode does")
+                # The conversion is right, and a made-up input may only have hit a tie, as in `topk`.
+                failure.severity = "warning" if self.passing and not run.given else "error"
         self.failures.append(failure)
 
     def _is_rounding(
@@ -178,15 +185,22 @@ class Trial:
                 return False
         return True
 
-    def _note_dropped_outputs(self, runs: list[Run], count: int) -> None:
-        for index, value in enumerate(runs[0].outputs):
-            if value is None or index in (compare.saved_outputs(runs[0].outputs, count) or [index]):
-                continue
+    def _drop_numbers(self, runs: list[Run], count: int) -> None:
+        """Paddle saves a returned Python number only if it became a tensor, as a dynamic dimension does."""
+        first = runs[0].outputs
+        numbers = [index for index, value in enumerate(first) if isinstance(value, Number)]
+        surplus = sum(value is not None for value in first) - count
+        if surplus > len(numbers) or any(len(run.outputs) != len(first) for run in runs):
+            return
+        varies = {index: any(not np.array_equal(run.outputs[index], first[index]) for run in runs) for index in numbers}
+        for index in sorted(numbers, key=varies.__getitem__)[: max(surplus, 0)]:
             suspect = Suspect("dropped-output", self.subject.definition, f"output {index} is a Python number")
-            if any(run.outputs[index : index + 1] != [value] for run in runs):
+            if varies[index]:
                 self.failures.append(Failure(replace(suspect, message="it depends on the input"), cause=suspect))
             else:
                 self.suspects.append(replace(suspect, weight=Weight.NOTE))
+            for run in runs:
+                run.outputs[index] = None
 
     def _predictor(self, program: Program) -> Engine:
         predictor = Predictor(program, device="cpu", cache=False)
@@ -222,7 +236,9 @@ class Trial:
             evidence = failure.symptom.message if causes else ""
             for cause in causes or [failure.symptom]:
                 cause = replace(cause, place=cause.place or self.subject.definition)
-                finding = cause.finding("error", evidence=evidence, example=example, numpy=self.subject.is_numpy)
+                finding = cause.finding(
+                    failure.severity, evidence=evidence, example=example, numpy=self.subject.is_numpy
+                )
                 errors.setdefault(cause.place, finding)
         warnings = [
             suspect.finding("warning", numpy=self.subject.is_numpy)

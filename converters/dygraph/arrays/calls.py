@@ -152,7 +152,7 @@ def replacement(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         return _BUILTINS[function]
     if not is_traced([args, kwargs]):
         return None
-    owner = getattr(function, "__self__", None)
+    owner: Any = getattr(function, "__self__", None)
     if isinstance(owner, np.ndarray):
         return getattr(lift(owner), function.__name__)
     if isinstance(function, type) and issubclass(function, np.generic):

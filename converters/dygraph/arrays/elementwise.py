@@ -76,7 +76,7 @@ def _floor_divide(x: Tracer, y: Tracer) -> Tracer:
     return _op("floor_divide", x, y) if x.dtype.kind != "f" else np.rint((x - x % y) / y)
 
 
-def _power(x: Tracer, y: Tracer) -> Tracer:
+def _power(x: Tracer, y: Tracer) -> Any:
     if y.value.const is not None and y.ndim == 0 and (exponent := float(y.value.const)) in (0.5, 1, 2, 3):
         return np.sqrt(x) if exponent == 0.5 else math.prod([x] * (int(exponent) - 1), start=x)
     return _op("elementwise_pow", x, y)
@@ -169,7 +169,7 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 
 
 @implements(np.round, np.around)
-def round_(a: Any, decimals: int = 0) -> Tracer:
+def round_(a: Any, decimals: int = 0) -> Any:
     x, factor = lift(a), 10.0 ** abs(fixed(decimals, "`decimals`"))
     if decimals < 0:
         return cast(np.rint(x / factor) * factor, x.dtype)

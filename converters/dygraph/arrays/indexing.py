@@ -118,7 +118,7 @@ def updated(array: Any, index: Any, value: Any) -> Tracer:
     x = lift(array)
     value = cast(value, x.dtype)
     if isinstance(index, Tracer | np.ndarray) and index.dtype.kind == "b" and value.ndim == 0:
-        return np.where(expand_dims(index, range(index.ndim, x.ndim)), value, x)
+        return RULES[np.where](expand_dims(index, range(index.ndim, x.ndim)), value, x)
     positions, work = reshape(arange(x.size), x.shape)[index], computed(x.dtype)
     value = squeeze(value, range(max(value.ndim - positions.ndim, 0)))
     values = broadcast_to(cast(value, work), positions.shape)
@@ -158,7 +158,7 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tracer:
 def diag(v: Any) -> Tracer:
     x = lift(v)
     if x.ndim == 1:
-        return np.where(RULES[np.eye](x.dim(0), dtype=bool), x, x.dtype.type(0))
+        return RULES[np.where](RULES[np.eye](x.dim(0), dtype=bool), x, x.dtype.type(0))
     index = arange(np.minimum(*x.shape))
     return x[index, index]
 
@@ -173,7 +173,9 @@ def diff(a: Any, n: int = 1, axis: int = -1) -> Tracer:
     x = lift(a)
     before = [_ALL] * normalize_axis_index(axis, x.ndim)
     for _ in range(fixed(n, "`n`")):
-        x = (np.not_equal if x.dtype == bool else np.subtract)(x[(*before, slice(1, None))], x[(*before, slice(-1))])
+        x = RULES[np.not_equal if x.dtype.kind == "b" else np.subtract](
+            x[(*before, slice(1, None))], x[(*before, slice(-1))]
+        )
     return x
 
 

@@ -21,7 +21,7 @@ from modelio.converters.dygraph import source
 from modelio.converters.dygraph.arrays import calls, control, indexing, variables
 from modelio.converters.dygraph.arrays.expressions import INTERPRETER, compile_expression
 from modelio.converters.dygraph.arrays.graph import current, refuse
-from modelio.converters.dygraph.arrays.tracer import Tracer, Unusable, cast, is_arraylike, is_traced, lift
+from modelio.converters.dygraph.arrays.tracer import Tracer, Unusable, is_arraylike, is_traced, lift
 from modelio.converters.dygraph.arrays.variables import DEAD, EXIT, RESULT, Exit, Frame, Jump
 from modelio.converters.dygraph.instrument import COMPARISONS
 from modelio.converters.dygraph.source import FunctionNode, Place
@@ -204,7 +204,7 @@ class Interpreter:
             and isinstance(x := self._evaluate(call.func.value), Tracer)
         ):
             options = {str(item.arg): self._evaluate(item.value) for item in call.keywords}
-            variables.overwrite(self.frames, x, np.sort(x, *map(self._evaluate, call.args), **options))
+            variables.overwrite(self.frames, x, lift(np.sort(x, *map(self._evaluate, call.args), **options)))
             return
         self._evaluate(call)
 
@@ -341,7 +341,7 @@ class Interpreter:
         if not is_array or not self._must_trace(old, operand):
             self._assign(target, getattr(operator, f"__i{name}__")(old, operand))
             return
-        new = np.copy(cast(getattr(operator, f"__{name}__")(lift(old), operand), old.dtype))
+        new = getattr(operator, f"__{name}__")(lift(old), operand).astype(old.dtype)
         if not isinstance(target, ast.Subscript) or isinstance(self._evaluate(target.value), list | dict):
             variables.overwrite(self.frames, old, new)
         self._assign(target, new)
@@ -383,7 +383,7 @@ def _can_interpret(node: ast.AST) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _loading(target: ast.expr) -> ast.expr:
     """The expression that reads an assignment's target."""
-    fields = {name: ast.Load() if name == "ctx" else value for name, value in ast.iter_fields(target)}
+    fields: dict[str, Any] = {name: ast.Load() if name == "ctx" else value for name, value in ast.iter_fields(target)}
     return ast.copy_location(type(target)(**fields), target)
 
 

@@ -36,7 +36,7 @@ def view(result: Tracer, of: Tracer) -> Tracer:
 
 
 def _sizes(shape: Any) -> list[Any]:
-    return list(shape) if isinstance(shape, Sequence) or getattr(shape, "ndim", 0) else [shape]
+    return list(shape) if isinstance(shape, Sequence) or getattr(shape, "ndim", 0) > 0 else [shape]
 
 
 def _all_of_one_dtype(arrays: Any) -> list[Tracer]:
@@ -254,7 +254,7 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
 @implements(np.arange)
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tracer:
     if not is_traced([start, stop, step]):
-        return lift(np.arange(start, stop, step, dtype))
+        return lift(np.arange(start, stop, step, dtype=dtype))
     start, stop = (0, start) if stop is None else (start, stop)
     whole = all(lift(item).dtype.kind != "f" for item in (start, stop, step))
     start, stop, step = (cast(item, "int64" if whole else "float64") for item in (start, stop, step))
@@ -290,7 +290,7 @@ def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Tracer:
 
 def _triangle(m: Any, k: Any, keep: Any) -> Tracer:
     x = lift(m)
-    return np.where(keep(arange(x.dim(-1)), arange(x.dim(-2))[:, None] + k), x, x.dtype.type(0))
+    return RULES[np.where](keep(arange(x.dim(-1)), arange(x.dim(-2))[:, None] + k), x, x.dtype.type(0))
 
 
 @implements(np.meshgrid)

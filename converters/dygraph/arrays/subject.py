@@ -27,6 +27,16 @@ from modelio.formats import write_program
 
 class FunctionSubject(Subject):
     is_numpy = True
+    immune_to = frozenset(
+        {
+            "container-mutation",
+            "dynamic-dim-as-int",
+            "eager-short-circuit",
+            "loop-semantics",
+            "python-number-semantics",
+            "unconverted-code",
+        }
+    )
 
     def __init__(self, function: Callable[..., Any], input_spec: Any) -> None:
         super().__init__(function, function, input_spec)

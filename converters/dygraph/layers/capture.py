@@ -14,6 +14,7 @@ from typing import Any
 
 import paddle
 from paddle.jit.dy2static import origin_info, program_translator, utils
+from paddle.jit.dy2static.error import ERROR_DATA
 
 from modelio.converters.dygraph import source
 from modelio.converters.dygraph.kinds import Suspect
@@ -32,7 +33,7 @@ class _Unconverted(paddle.nn.Layer):
         super().__init__()
         self.layer = layer
 
-    def forward(self, *arguments: Any) -> Any:
+    def forward(self, arguments: list[Any]) -> Any:
         return self.layer(*arguments)
 
 
@@ -40,7 +41,7 @@ def capture(model: Any, function: Callable[..., Any], arguments: list[Any], fold
     """Save a layer or function; `arguments` holds Paddle's input specs."""
     result = Capture()
     if isinstance(model, paddle.nn.Layer) and not _has_source(function):
-        model = _Unconverted(model)
+        model, arguments = _Unconverted(model), [arguments]
     with _watching(result.suspects.append, folder):
         try:
             source.call_model(paddle.jit.save, model, str(folder / "model"), input_spec=arguments)
@@ -78,9 +79,9 @@ def _failure(error: BaseException, folder: Path) -> Suspect:
     # Paddle wraps an error once for each level of its converter; the first is the user's.
     context = error.__context__
     while context is not None:
-        error = context if hasattr(context, "error_data") else error
+        error = context if hasattr(context, ERROR_DATA) else error
         context = context.__context__
-    frames = getattr(getattr(error, "error_data", None), "origin_traceback", [])
+    frames = getattr(getattr(error, ERROR_DATA, None), "origin_traceback", [])
     place = source.raised_at(error)  # right as it is in code that was not converted
     if place is None or place.file.startswith(str(folder)):
         place = locate([Place(frame.filename, frame.lineno) for frame in reversed(frames)], folder)

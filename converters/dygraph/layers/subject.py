@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import inspect
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -76,9 +77,11 @@ class LayerSubject(Subject):
     def capture(self, folder: Path) -> Capture:
         specs = [paddle.static.InputSpec(spec.dims, spec.dtype, spec.name) for spec in self.signature.specs]
         with self._own_model(), patched(ProgramTranslator(), "enable_to_static", lambda _: True):
-            model = self._as_layer()
+            model: Any = self._as_layer()
             model.eval()
-            if model is getattr(self.model, "__self__", None):  # a method: save it as its layer's forward
+            if (
+                inspect.ismethod(self.model) and self.model.__self__ is model
+            ):  # a method: save it as its layer's forward
                 model.forward = self.model
             elif model is not self.model:
                 model = _undecorated(self.model)

@@ -140,6 +140,21 @@ def test_a_decorated_layer_is_compared_with_its_eager_code():
     assert [error.kind for error in modelio.check(layer, [X]).errors] == ["aliased-write"]
 
 
+def test_a_returned_size_is_saved_and_a_returned_constant_is_not():
+    def sized(x):
+        return paddle.tanh(x), 3, x.shape[0], None
+
+    with pytest.warns(modelio.ModelioWarning, match="output 1 is a Python number"):
+        assert modelio.to_static(sized, [X])(common.rows(5, 0))[1] == 5
+
+
+def test_ties_in_a_probe_are_no_refusal():
+    def best(x):
+        return paddle.topk(paddle.nn.functional.relu(x), 2)
+
+    assert modelio.check(best, [X]).ok
+
+
 def test_a_function_of_tensors_and_nested_inputs():
     def scaled(pair, factor):
         return paddle.tanh(pair[0] + pair[1]) * factor
