@@ -1,4 +1,4 @@
-"""CPU time to lower a chain of N ops and make its plan, per op and relative to the smallest N: python -m benchmarks.lowering_scale"""
+"""CPU time to lower a chain of N ops and make its plan: python -m benchmarks.lowering_scale"""
 
 import time
 

@@ -32,9 +32,11 @@ def is_small(tensor):
 def in_writing_order(graph):
     """Each node, numbered as serialisation does, and whether it is shape arithmetic.
 
-    That is a node computed from sizes alone, or one that works on a few integers or conditions.
+    That is a node computed from sizes alone, sequence lengths among them, or one that works on a few integers
+    or conditions.
     """
-    from_data, kinds = set(graph.inputs), []
+    from_data = {tensor for tensor in graph.inputs if "int" not in tensor.dtype or tensor.rank > 1 or tensor.lod}
+    kinds = []
     for node in graph.walk():
         reads_data = node.op not in ("Shape", "Size") and any(t in from_data or t.is_param for t in node.reads())
         operands = [tensor for tensor in (*node.inputs, *node.outputs) if tensor and tensor.const is None]

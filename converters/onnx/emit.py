@@ -199,12 +199,17 @@ def equal(a: Operand, b: Operand) -> Tensor:
     return op("Equal", a, b)
 
 
+def _is_int64(*operands: Operand) -> bool:
+    """ONNX Runtime's int64 Max and Min misorder values that differ in bit 31."""
+    return any(isinstance(x, Tensor) and x.dtype == "int64" for x in operands)
+
+
 def maximum(a: Operand, b: Operand) -> Tensor:
-    return op("Max", a, b)
+    return where(op("Less", a, b), b, a) if _is_int64(a, b) else op("Max", a, b)
 
 
 def minimum(a: Operand, b: Operand) -> Tensor:
-    return op("Min", a, b)
+    return where(op("Greater", a, b), b, a) if _is_int64(a, b) else op("Min", a, b)
 
 
 def clip(x: Tensor, low: Operand, high: Operand) -> Tensor:

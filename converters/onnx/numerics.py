@@ -9,7 +9,7 @@ import numpy as np
 
 from modelio import dtypes
 from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Operand, Tensor
+from modelio.converters.onnx.graph import Tensor
 
 _HALVES = ("float16", "bfloat16")
 _WORD = 2**32
@@ -63,14 +63,6 @@ def is_negative(x: Tensor) -> Tensor:
 
 # ONNX Runtime's int64 Max, Min, Clip, Sign, ReduceMax and ReduceMin misorder values that differ in bit 31,
 # and its int64 ReduceSum and ReduceProd go through float64.
-
-
-def larger(x: Tensor, y: Operand) -> Tensor:
-    return g.where(x < y, y, x) if x.dtype == "int64" else g.maximum(x, y)
-
-
-def smaller(x: Tensor, y: Operand) -> Tensor:
-    return g.where(x > y, y, x) if x.dtype == "int64" else g.minimum(x, y)
 
 
 def may_be_huge(x: Tensor) -> bool:

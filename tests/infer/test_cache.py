@@ -88,7 +88,8 @@ def test_it_is_bounded_and_spares_other_files(folder, monkeypatch):
 
 
 def test_processes_share_it_and_a_warm_start_needs_no_onnx(folder, model):
-    code = "import sys, modelio; print(modelio.Predictor(sys.argv[1], 'cpu').run({'x': [[1, 2]]})[0], 'onnx' in sys.modules)"
+    code = "import sys, modelio; p = modelio.Predictor(sys.argv[1], 'cpu'); "
+    code += "print(p.run({'x': [[1, 2]]})[0], 'onnx' in sys.modules)"
 
     def start():
         return subprocess.Popen([sys.executable, "-c", code, model], cwd=ROOT, stdout=subprocess.PIPE, text=True)

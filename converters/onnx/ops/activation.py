@@ -17,7 +17,7 @@ def _is_double(x: Tensor) -> bool:
 
 @rule("relu")
 def relu(x: Tensor) -> Tensor:
-    return numerics.larger(x, 0) if x.dtype == "int64" else g.op("Relu", x)
+    return g.maximum(x, 0) if x.dtype == "int64" else g.op("Relu", x)
 
 
 @rule("hardtanh")

@@ -82,12 +82,12 @@ def floor_divide(x: Tensor, y: Tensor) -> Tensor:
 
 @rule("maximum")
 def maximum(x: Tensor, y: Tensor) -> Tensor:
-    return numerics.larger(*promote(x, y))
+    return g.maximum(*promote(x, y))
 
 
 @rule("minimum")
 def minimum(x: Tensor, y: Tensor) -> Tensor:
-    return numerics.smaller(*promote(x, y))
+    return g.minimum(*promote(x, y))
 
 
 @rule("fmax")
@@ -188,7 +188,7 @@ def _bound(value: Tensor, dtype: str) -> Tensor:
 def clip(x: Tensor, min: Tensor, max: Tensor) -> Tensor:
     low, high = _bound(min, x.dtype), _bound(max, x.dtype)
     high = g.guard(high, low <= high, "the lower bound of clip is above the upper one")
-    return numerics.smaller(numerics.larger(x, low), high) if x.dtype == "int64" else g.op("Clip", x, low, high)
+    return g.minimum(g.maximum(x, low), high) if x.dtype == "int64" else g.op("Clip", x, low, high)
 
 
 @rule("clip_by_norm")
