@@ -14,8 +14,9 @@ import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import modelio
 from modelio import converters
@@ -26,7 +27,7 @@ from modelio.infer.plan import Plan, Segment, Source, Steps
 if TYPE_CHECKING:
     from modelio.program import Program
 
-MAX_BYTES = 2**30
+MAX_BYTES = 2**31
 MAX_ENTRIES = 256
 MAX_WEIGHT_BYTES = 2**29  # past this, hashing the weights takes longer than lowering again
 _DIGEST_SIZE = 32
@@ -105,7 +106,14 @@ def read(key: str) -> Plan | None:
             return None
         with contextlib.suppress(OSError):
             os.utime(path)
-        return _decode(json.loads(header), model)
+        fields = json.loads(header)
+        if derived := fields["derived_file"]:
+            with open(Path(fields["weights_folder"], derived), "rb") as file:
+                if not hashlib.file_digest(file, "sha256").hexdigest().startswith(derived.partition(".")[0]):
+                    return None
+            with contextlib.suppress(OSError):
+                os.utime(file.name)
+        return _decode(fields, model)
     except (OSError, ValueError, TypeError, KeyError):
         return None
 
@@ -113,21 +121,29 @@ def read(key: str) -> Plan | None:
 def write(key: str, plan: Plan) -> None:
     """Store a plan that is one segment; the rare others are lowered each time."""
     root, steps = folder(), plan.main.steps
-    if root is None or len(steps) != 1 or not isinstance(segment := steps[0], Segment):
+    if root is None:
         return
-    if segment.loose_weights or plan.main.constants or len(segment.model) > MAX_BYTES // 4:
-        return
-    header = json.dumps(_encode(plan, segment)).encode() + b"\n"
     with contextlib.suppress(OSError):
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        handle, partial = tempfile.mkstemp(suffix=".partial", dir=root)
-        try:
-            with open(handle, "wb") as file:
+        segment = steps[0] if len(steps) == 1 and not plan.main.constants else None
+        if isinstance(segment, Segment) and not segment.loose_weights and len(segment.model) < MAX_BYTES // 8:
+            header = json.dumps(_encode(plan, segment)).encode() + b"\n"
+            with new_file(root) as file:
                 file.writelines([_checksum(key, header, segment.model), header, segment.model])
-            os.replace(partial, root / f"{key}.plan")
-        finally:
-            Path(partial).unlink(missing_ok=True)
+                file.close()
+                os.replace(file.name, root / f"{key}.plan")
         _evict(root)
+
+
+@contextlib.contextmanager
+def new_file(root: Path) -> Iterator[IO[bytes]]:
+    """A temporary file in the cache, which is removed unless the block renames it."""
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(suffix=".partial", dir=root, delete=False) as file:
+        try:
+            yield file
+        finally:
+            file.close()
+            Path(file.name).unlink(missing_ok=True)
 
 
 def engine_folder(key: str) -> Path | None:
@@ -153,7 +169,7 @@ def _evict(root: Path) -> None:
     """Drop the least recently used entries. Only the cache's own kinds of file are touched."""
     entries = []
     for path in root.iterdir():
-        if path.suffix in (".plan", ".engines") and len(path.stem) == 40 or path.match("tmp*.partial"):
+        if path.suffix in (".plan", ".weights", ".engines") and len(path.stem) == 40 or path.match("tmp*.partial"):
             with contextlib.suppress(OSError):
                 size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
                 entries.append((path.stat().st_mtime_ns, size, path))
@@ -171,6 +187,7 @@ def _encode(plan: Plan, segment: Segment) -> dict[str, Any]:
         "segment": [segment.inputs, segment.outputs],
         "sources": [[o and [o.op, o.variable, o.layer, o.block, o.index], text] for o, text in segment.sources],
         "weights_folder": segment.weights_folder,
+        "derived_file": segment.derived_file,
         "needed": plan.needed,
         "warnings": plan.warnings,
     }

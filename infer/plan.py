@@ -29,6 +29,7 @@ class Segment:
     outputs: list[str]
     sources: list[Source]
     weights_folder: str | None = None  # that external data is relative to
+    derived_file: str | None = None  # in that folder, if it is the cache; named by its digest
     loose_weights: dict[str, np.ndarray] = field(default_factory=dict)  # too large for `model`, and in no file
 
     def source_of(self, text: str) -> Source:

@@ -12,6 +12,7 @@ import numpy as np
 from modelio import dtypes
 from modelio.converters.onnx.graph import HOST_DOMAIN, Graph, Lowered, Node, Tensor
 from modelio.converters.onnx.serialize import Location, serialize
+from modelio.infer.derived_weights import spill
 from modelio.infer.plan import HostCall, HostControl, Plan, Segment, Source, Step, Steps
 from modelio.params import Params
 
@@ -19,10 +20,11 @@ _SMALL_BYTES = 1024  # shape inference cannot read external data, so small const
 _INLINE_BYTES = 2**30  # protobuf stops at 2 GiB
 
 
-def make_plan(lowered: Lowered, params: Params) -> Plan:
+def make_plan(lowered: Lowered, params: Params, scratch: Path | None = None) -> Plan:
+    """`scratch` is a folder that may keep derived weights."""
     graph = lowered.graph
     _cross_as_float32(graph)
-    planner = _Planner(params)
+    planner = _Planner(params, scratch)
     planner.names.update((tensor, tensor.name) for tensor in graph.inputs)
     main = planner.steps(graph)
     value_of = dict(zip(lowered.output_names, main.outputs))
@@ -52,8 +54,8 @@ def _needs_host(node: Node) -> bool:
 
 
 class _Planner:
-    def __init__(self, params: Params) -> None:
-        self.params = params
+    def __init__(self, params: Params, scratch: Path | None) -> None:
+        self.params, self.scratch = params, scratch
         self.names: dict[Tensor, str] = {}
 
     def name(self, tensor: Tensor) -> str:
@@ -92,8 +94,10 @@ class _Planner:
             tensor.name = self.name(tensor)
         constants = [t for t in outer if t.const is not None and t.node is None and t.const.nbytes > _SMALL_BYTES]
         folder, placed = self.in_files(constants)
-        loose = {}
         rest = {tensor: tensor.const for tensor in constants if tensor not in placed and tensor.const is not None}
+        loose, derived_file = {}, None
+        if self.scratch and (spilled := spill(graph, list(placed), self.params, self.scratch)):
+            folder, placed, derived_file = str(self.scratch.resolve()), spilled, next(iter(spilled.values())).file
         if sum(array.nbytes for array in rest.values()) > _INLINE_BYTES:
             for tensor, array in rest.items():
                 tensor.name = self.name(tensor)
@@ -101,7 +105,8 @@ class _Planner:
         names = list(map(self.name, outputs))
         written = serialize(graph, names, placed.get)
         sources = [Source(node.origin, node.failure) for node in written.nodes]
-        return Segment(written.model.SerializeToString(), [t.name for t in graph.inputs], names, sources, folder, loose)
+        model, inputs = written.model.SerializeToString(), [tensor.name for tensor in graph.inputs]
+        return Segment(model, inputs, names, sources, folder, derived_file, loose)
 
     def in_files(self, constants: list[Tensor]) -> tuple[str | None, dict[Tensor, Location]]:
         """The parameters that ONNX Runtime can map from the one folder that it allows."""

@@ -133,7 +133,7 @@ class Predictor:
         key = content and plan_cache.entry_key(content, request, device, fp16)
         plan = plan_cache.read(key) if key else None
         if plan is None:
-            plan = _lower(self._program, request, device, fp16)
+            plan = _lower(self._program, request, device, fp16, plan_cache.folder() if key else None)
             if key:
                 plan_cache.write(key, plan)
         for message in plan.warnings:
@@ -141,12 +141,12 @@ class Predictor:
         return Runner(plan, settings, key=key, profile_prefix=profile_prefix)
 
 
-def _lower(program: Program, request: Request, device: str, fp16: bool) -> Plan:
+def _lower(program: Program, request: Request, device: str, fp16: bool, scratch: Path | None) -> Plan:
     from modelio.converters.onnx.pipeline import build_graph
     from modelio.converters.onnx.rewrites import Target
     from modelio.infer.planning import make_plan
 
-    return make_plan(build_graph(program, Target(device, fp16), request.fetch, request.loss), program.params)
+    return make_plan(build_graph(program, Target(device, fp16), request.fetch, request.loss), program.params, scratch)
 
 
 def _names(fetch: Sequence[str] | None) -> tuple[str, ...] | None:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import modelio
-from modelio.infer import cache, predictor
+from modelio.infer import cache, derived_weights, predictor
 from tests.build import legacy_program
 from tests.support import ROOT
 
@@ -96,3 +96,27 @@ def test_processes_share_it_and_a_warm_start_needs_no_onnx(folder, model):
 
     assert all(process.communicate()[0].startswith("[[22. 44.]]") for process in [start() for _ in range(3)])
     assert start().communicate()[0] == "[[22. 44.]] False\n"
+
+
+def test_derived_weights_are_kept_and_checked(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(derived_weights, "_WORTHWHILE_BYTES", 0)
+    weights = np.random.default_rng(0).integers(-9, 9, (100, 80, 1, 1)).astype("float32")
+    ops = [
+        ("conv2d", {"Input": "x", "Filter": "w"}, {"Output": "h"}, {}),
+        ("scale", {"X": "h"}, {"Out": "s"}, {"scale": 3.0}),
+        ("matmul_v2", {"X": "s", "Y": "v"}, {"Out": "y"}, {}),
+    ]
+    params = {"w": weights, "v": np.arange(300, dtype="float32")[None]}
+    modelio.save(legacy_program(ops, {"x": ((1, 80, 1, 1), "float32")}, ["y"], params), tmp_path / "m.pdmodel")
+
+    def check():
+        (got,) = modelio.Predictor(tmp_path / "m.pdmodel", "cpu").run({"x": np.ones((1, 80, 1, 1))})
+        np.testing.assert_array_equal(got[0, :, 0], 3 * weights.sum((1, 2, 3))[:, None] * params["v"])
+
+    check()
+    (kept,) = folder.glob("*.weights")
+    check()
+    kept.write_bytes(bytes(kept.stat().st_size))
+    check()
+    kept.unlink()
+    check()
