@@ -93,8 +93,8 @@ class Worker:
         self.process.communicate()
 
 
-def prepare(label, scratch, args):
-    """Write the feeds and the peer's ONNX file; return the model in each form."""
+def case_and_feeds(label):
+    """The folder of a model's suite, and the inputs that it is timed on."""
     suite, case, size = MODELS[label]
     command = [sys.executable, SHARED / "conformance.py", "path", suite, "-k", case]
     root = Path(subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip())
@@ -102,6 +102,12 @@ def prepare(label, scratch, args):
         feeds = {key.removeprefix("s0.in."): arrays[key] for key in arrays if key.startswith("s0.in.")}
     if size:
         feeds = {name: x[np.ix_(*(np.arange(n) % m for n, m in zip(size, x.shape)))] for name, x in feeds.items()}
+    return root, feeds
+
+
+def prepare(label, scratch, args):
+    """Write the feeds and the peer's ONNX file; return the model in each form."""
+    (root, feeds), case = case_and_feeds(label), MODELS[label][1]
     np.savez(scratch / "feeds.npz", **feeds)
     convert = [python_of("paddle2", args).with_name("paddle2onnx"), "--model_dir", root / "v2" / case]
     convert += ["--model_filename", "model.pdmodel", "--params_filename", "model.pdiparams", "--opset_version", "17"]

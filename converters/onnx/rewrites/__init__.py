@@ -40,8 +40,6 @@ _SPELLINGS: dict[str, Patterns] = {
     "cpu": [
         ("ConvTranspose", convnets.transposed_as_pointwise),
         ("Conv", upsampling.convolve_before_upsampling),
-        ("Conv", convnets.gate_into_weights),
-        ("MatMul", convnets.product_in_chunks),
         ("ReduceMean", convnets.mean_as_pooling),
         ("Softmax", convnets.softmax_without_transposes),
     ],

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.folding import static_size
 from modelio.converters.onnx.graph import Node, Tensor
 from modelio.converters.onnx.rewrites.affine import fixed_conv, is_unpadded
 from modelio.converters.onnx.rewrites.engine import View, operands
@@ -75,37 +74,3 @@ def softmax_without_transposes(node: Node, _view: View) -> Tensor | None:
         return None
     powers = g.op("Exp", x - g.reduce("Max", x, axis, keepdim=True))
     return powers / g.reduce("Sum", powers, axis, keepdim=True)
-
-
-def gate_into_weights(node: Node, view: View) -> Tensor | None:
-    """Before a narrow 1x1 convolution, a gate per feature map can scale the few weights and not the many pixels."""
-    parts = fixed_conv(node, view)
-    product = view.maker(parts[0], "Mul") if parts else None
-    if not parts or not product or parts[1].dims[2:] != (1, 1) or not is_unpadded(node):
-        return None
-    (x, gate), (_, weights, bias) = sorted(operands(product), key=is_per_map), parts
-    if set(node.attrs.get("strides", [1])) != {1} or node.attrs.get("group", 1) != 1 or is_per_map(x):
-        return None
-    count, channels = weights.dims[:2]
-    if not is_per_map(gate) or x.shape is None or x.rank != 4 or not x.dims[1] == gate.dims[1] == channels:
-        return None
-    if (count or 0) > (static_size(x.dims[2:]) or 64):
-        return None
-    scaled = g.squeeze(weights, 2, 3) * g.op("Reshape", gate, [0, 1, channels or 0])
-    flat = scaled @ g.op("Reshape", x, [0, 0, -1])
-    flat = flat + g.unsqueeze(bias, 1) if bias else flat
-    return g.op("Reshape", flat, g.ints([0, 0, g.shape(x, 2)]))
-
-
-def product_in_chunks(node: Node, view: View) -> Tensor | None:
-    """Rows whose length is a multiple of 4 KiB share cache sets, which slows a matrix product by a third."""
-    x, weights = operands(node)
-    if x.dtype != "float32" or weights.shape is None or weights.rank != 2 or not view.is_fixed(weights):
-        return None
-    inner = weights.dims[0] or 0
-    if inner < 2048 or inner % 1024 or x.shape is None or x.rank < 3 or x.dims[-2] == 1 or view.is_fixed(x):
-        return None
-    starts = range(0, inner, 768)
-    chunks = g.split(x, [min(768, inner - start) for start in starts], -1)
-    products = [chunk @ g.narrow(weights, 0, start, start + 768) for chunk, start in zip(chunks, starts)]
-    return g.op("Sum", *products)
