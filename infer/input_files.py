@@ -15,7 +15,7 @@ from modelio.errors import FormatError, ModelioError, suggest
 from modelio.lod import LoDTensor
 from modelio.program import TensorSpec
 
-ImageReader = Callable[[Path, TensorSpec], np.ndarray]
+ImageReader = Callable[[Path, str], dict[str, np.ndarray]]  # for a named input: it, and those that describe it
 
 
 def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray] | None:
@@ -36,7 +36,7 @@ def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray] | None:
 
 
 def read_feeds(entries: Sequence[str], inputs: Sequence[TensorSpec], read_image: ImageReader) -> dict[str, Any]:
-    """An entry is NAME=FILE or FILE. A bare .npz feeds by key, any other bare file the next input in order.
+    """An entry is NAME=FILE or FILE. A bare .npz feeds by key, any other bare file the next input that suits it.
 
     The offsets of a sequence input `x` go by the name `x.lod`; without them its rows are one sequence.
     """
@@ -44,20 +44,28 @@ def read_feeds(entries: Sequence[str], inputs: Sequence[TensorSpec], read_image:
     known = [*specs, *(name for spec in inputs for name in lod_names(spec.name, spec.lod_level))]
     parsed = [_name_and_path(entry, known) for entry in entries]
     arrays: dict[str, Any] = {}
+    implied: dict[str, np.ndarray] = {}
     for name, path in sorted(parsed, key=lambda pair: pair[0] is None):
         content = read_arrays(path)
         if isinstance(content, dict) and name is None and (len(content) > 1 or content.keys() & specs.keys()):
             arrays = content | arrays
             continue
-        name = name or next((other for other in specs if other not in arrays), None)
+        left = [other for other in specs if other not in arrays and other not in implied]
+        if content is None:
+            left.sort(key=lambda other: len(specs[other].shape) != 4)
+        name = name or next(iter(left), None)
         if name is None:
             raise ModelioError(f"No input is left for {path}: the model has only {list(specs)}.")
         if name in arrays:
             raise ModelioError(f"Input {name!r} is given twice.")
         if isinstance(content, dict):
             arrays |= _from_archive(content, name, path)
+        elif content is None and name in specs:
+            implied |= read_image(path, name)
+            arrays[name] = implied[name]
         else:
-            arrays[name] = read_image(path, specs[name]) if content is None and name in specs else content
+            arrays[name] = content
+    arrays = implied | arrays
     for spec in inputs:
         if spec.lod_level and spec.name in arrays:
             whole = [[0, 1]] * (spec.lod_level - 1) + [[0, *np.shape(arrays[spec.name])[:1]]]

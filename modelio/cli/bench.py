@@ -59,7 +59,7 @@ def command(
     from modelio.infer.predictor import Predictor
 
     predictor = Predictor(load(model, params), device, threads, precision=precision)
-    feeds = _completed(read_inputs(inputs, predictor.inputs, **image), shapes, predictor)
+    feeds = _completed(read_inputs(inputs, predictor.inputs, predictor.program, **image), shapes, predictor)
     times = timing.latencies(predictor, feeds, runs, seconds=3)
     costs = timing.profile(predictor, feeds)
     placed: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)

@@ -74,9 +74,9 @@ def _run(a: Program, b: Program, inputs: Sequence[str], image: dict[str, Any], t
     a, b = (for_inference(model) if is_training_program(model) else model for model in (a, b))
     specs = {spec.name: spec for spec in b.inputs} | {spec.name: spec for spec in a.inputs}
     if len(a.inputs) == len(b.inputs) == 1:  # whatever their names, they are the same input
-        (value,) = read_inputs(inputs, a.inputs, **image).values()
+        (value,) = read_inputs(inputs, a.inputs, a, **image).values()
         return compare_runs(a, b, dict.fromkeys(specs, value), tolerance)
-    return compare_runs(a, b, read_inputs(inputs, list(specs.values()), **image), tolerance)
+    return compare_runs(a, b, read_inputs(inputs, list(specs.values()), a, **image), tolerance)
 
 
 def _as_json(

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from modelio.cli.common import PATH, force_option, params_option
+from modelio.cli.common import PATH, force_option, params_option, safe
 from modelio.cli.running import device_options, fetch_options, image_options, input_option, read_inputs
+from modelio.errors import ModelioError, ModelioWarning
+
+if TYPE_CHECKING:
+    from modelio.infer.labels import Labels
+    from modelio.program import Program
 
 
 @click.command("run")
@@ -34,6 +40,8 @@ def command(
     **image: Any,
 ) -> None:
     """Run MODEL and print a digest of each output."""
+    import numpy as np
+
     from modelio.cli.digest import echo_digest
     from modelio.formats import load
     from modelio.formats.atomic import check_destination
@@ -44,10 +52,26 @@ def command(
         if output.suffix.lower() != ".npz":
             raise click.BadParameter("the file's name must end in .npz.", param_hint="--output")
         check_destination(output, force)
-    predictor = Predictor(load(model, params), device, threads, fetch=fetch or None, loss=loss, precision=precision)
-    results = predictor.run(read_inputs(inputs, predictor.inputs, **image))
+    program = load(model, params)
+    predictor = Predictor(program, device, threads, fetch=fetch or None, loss=loss, precision=precision)
+    results = predictor.run(read_inputs(inputs, predictor.inputs, program, **image))
     named = {spec.name: result for spec, result in zip(predictor.outputs, results)}
     if output:
         write_outputs(named, output, force)
+    labels = None if fetch or image["ignore_yml"] else _labels(program)
     for name, result in named.items():
         echo_digest(name, result)
+        for line in labels.describe(np.asarray(result)) if labels else ():
+            click.echo(f"  {safe(line)}")
+
+
+def _labels(program: Program) -> Labels | None:
+    from modelio.infer.labels import read_labels
+    from modelio.infer.yml_file import find_yml
+
+    yml = find_yml(program)
+    try:
+        return read_labels(yml) if yml else None
+    except (ModelioError, OSError) as error:  # the results stand without them
+        warnings.warn(f"No labels are shown: {error}", ModelioWarning, stacklevel=1)
+        return None

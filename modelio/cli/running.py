@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from modelio.cli.common import safe
+
 if TYPE_CHECKING:
-    from modelio.program import TensorSpec
+    from modelio.infer.preprocess import ImageFeeder
+    from modelio.program import Program, TensorSpec
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -53,6 +56,7 @@ image_options = _together(
     click.option("--mean", callback=_numbers, metavar="M[,M,M]", help="Subtracted from pixels scaled to 0..1."),
     click.option("--std", callback=_numbers, metavar="S[,S,S]", help="What they are then divided by."),
     click.option("--channel-order", type=click.Choice(["rgb", "bgr"], case_sensitive=False), help="[default: rgb]"),
+    click.option("--ignore-yml", is_flag=True, default=None, help="Do not follow the yml file beside the model."),
 )
 device_options = _together(
     click.option("--device", default="auto", show_default=True, metavar="D", help="auto, cpu, cuda or cuda:N."),
@@ -61,10 +65,20 @@ device_options = _together(
 )
 
 
-def read_inputs(entries: Sequence[str], specs: Sequence[TensorSpec], **image: Any) -> dict[str, Any]:
-    """`image` holds the values of `image_options`."""
-    from modelio.infer.images import ImageOptions, read_image
+def read_inputs(
+    entries: Sequence[str], specs: Sequence[TensorSpec], program: Program | None = None, **image: Any
+) -> dict[str, Any]:
+    """`image` holds the values of `image_options`. Images are prepared as the yml file beside `program` says."""
     from modelio.infer.input_files import read_feeds
 
-    options = ImageOptions(**{name: value for name, value in image.items() if value is not None})
-    return read_feeds(entries, specs, functools.partial(read_image, options=options))
+    @functools.cache
+    def feeder() -> ImageFeeder:  # only for an image, so that arrays never depend on the yml file
+        from modelio.infer.preprocess import ImageFeeder, ImageOptions
+        from modelio.infer.yml_file import find_yml
+
+        made = ImageFeeder(specs, ImageOptions(**image), find_yml(program) if program else None)
+        if made.yml:
+            click.echo(f"Preparing images as {safe(made.yml)} says.", err=True)
+        return made
+
+    return read_feeds(entries, specs, lambda path, name: feeder()(path, name))

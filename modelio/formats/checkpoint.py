@@ -51,7 +51,7 @@ def load_state(path: PathLike) -> Any:
 
 def read_state(path: PathLike) -> Any:
     """`load_state` without the copy: where the format allows, arrays are read-only views of the mapped file."""
-    path = locate.as_path(path)
+    path = locate.as_source(path)
     with file_errors(path):
         if path.is_dir():
             return _read_folder(path)
@@ -69,7 +69,7 @@ def read_state(path: PathLike) -> Any:
 
 def is_checkpoint(path: PathLike) -> bool:
     """Whether a path holds weights and no program. It is told by content, and by name where that says nothing."""
-    path = locate.as_path(path)
+    path = locate.as_source(path)
     with file_errors(path):
         if any(map(locate.is_model_part, _files_in(path) if path.is_dir() else [path])):
             return False

@@ -8,6 +8,7 @@ import warnings
 from pathlib import Path
 
 from modelio.errors import FormatError, ModelioError, ModelioWarning, suggest
+from modelio.formats import hub
 from modelio.formats.detect import PROGRAMS, Kind, sniff
 
 PROGRAM_SUFFIXES = (".json", ".pdmodel")
@@ -22,7 +23,16 @@ def as_path(path: str | os.PathLike[str]) -> Path:
     text = os.fsdecode(path)
     if not text or "\0" in text:
         raise ModelioError(f"{text!r} is not a path.")
+    if hub.is_address(text):
+        raise ModelioError(f"{text} is on Hugging Face, from which models and checkpoints can only be read.")
     return Path(os.path.expanduser(text))
+
+
+def as_source(path: str | os.PathLike[str]) -> Path:
+    """`as_path` for a model or checkpoint that is to be read, which may be an hf:// address."""
+    if isinstance(path, str | os.PathLike) and hub.is_address(os.fsdecode(path)):
+        return hub.download(os.fsdecode(path))
+    return as_path(path)
 
 
 def prefix_of(program: Path) -> Path:

@@ -61,7 +61,7 @@ def _collector_paused() -> Iterator[None]:
 
 def read_structure(path: PathLike, *, weights_given: bool = False) -> Program:
     """Load a model's program and leave `params` empty."""
-    path = locate.as_path(path)
+    path = locate.as_source(path)
     with file_errors(path):
         file = locate.find_program(path)
         kind = sniff(file)
@@ -101,7 +101,7 @@ def attach_weights(program: Program, params: PathLike | None = None) -> None:
     """Give a program from `read_structure` its weights: those at `params`, or those beside it."""
     assert program.path is not None
     with file_errors(program.path):
-        source = _weights_beside(program, program.path) if params is None else locate.as_path(params)
+        source = _weights_beside(program, program.path) if params is None else locate.as_source(params)
         if source is None:
             return
         if not source.exists() and not source.is_absolute() and (program.path.parent / source).exists():

@@ -1,0 +1,82 @@
+"""Image resizing that follows OpenCV's, which Paddle's vision models were trained with.
+
+Pillow widens its filters when it shrinks an image, so its results differ by tens of grey levels.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from modelio.errors import ModelioError
+
+METHODS = ("nearest", "linear", "cubic", "area", "lanczos")  # in the order of OpenCV's codes
+MAX_PIXELS = 2**27
+_ONE = 2048  # OpenCV's fixed-point weights for 8-bit images
+
+_Taps = tuple[np.ndarray, np.ndarray]  # source positions and their weights, each [tap, target position]
+
+
+def check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise ModelioError(f"Preprocessing would make an image of {height}x{width}; the limit is {MAX_PIXELS} pixels.")
+
+
+def resize(pixels: np.ndarray, size: tuple[int, int], method: str = "linear", zoom: float | None = None) -> np.ndarray:
+    """Height x width x channels. `zoom` is the factor that `size` was rounded from, if sampling should follow it."""
+    check_size(*size)
+    lengths = pixels.shape[:2]
+    if size == lengths:
+        return pixels
+    steps = [1 / (zoom or wanted / length) for length, wanted in zip(lengths, size)]
+    if method == "nearest":
+        rows, columns = (np.minimum(np.arange(n) * step, m - 1).astype(int) for m, n, step in zip(lengths, size, steps))
+        return pixels[rows].take(columns, 1)
+    averages = method == "area" and min(steps) >= 1
+    down, across = (_areas(*axis) if averages else _taps(*axis, method) for axis in zip(lengths, size, steps))
+    if pixels.dtype == np.uint8 and len(down[0]) == 2 and not averages:
+        return _blend_bytes(pixels, down, across)
+    tall = sum(pixels[rows] * weights[:, None, None] for rows, weights in zip(*down))
+    blended = np.asarray(sum(np.take(tall, columns, 1) * weights[:, None] for columns, weights in zip(*across)))
+    return np.floor(blended + 0.5).clip(0, 255).astype("uint8") if pixels.dtype == np.uint8 else blended
+
+
+def _taps(length: int, wanted: int, step: float, method: str) -> _Taps:
+    targets = np.arange(wanted)
+    if method == "area":
+        starts = np.floor(targets * step)
+        fraction = (np.maximum(targets + 1 - (starts + 1) * (1 / step), 0) % 1).astype("float32")
+    else:
+        centers = ((targets + 0.5) * step - 0.5).astype("float32")
+        starts = np.floor(centers)
+        fraction = centers - starts
+    reach = {"cubic": 2, "lanczos": 4}.get(method, 1)
+    offsets = np.arange(1 - reach, reach + 1, dtype="float32")[:, None]
+    far = abs(offsets - fraction)
+    if method == "cubic":
+        weights = np.where(far <= 1, (1.25 * far - 2.25) * far * far + 1, -0.75 * (far - 1) * (far - 2) ** 2)
+    elif method == "lanczos":
+        weights = np.sinc(far) * np.sinc(far / 4)
+        weights /= weights.sum(0)
+    else:
+        weights = np.stack([1 - fraction, fraction])
+    return (starts + offsets).clip(0, length - 1).astype(int), weights
+
+
+def _areas(length: int, wanted: int, step: float) -> _Taps:
+    starts = np.arange(wanted) * step
+    cells = np.floor(starts) + np.arange(math.ceil(step) + 1)[:, None]
+    covered = (np.minimum(cells + 1, np.minimum(starts + step, length)) - np.maximum(cells, starts)).clip(0)
+    return cells.clip(0, length - 1).astype(int), (covered / covered.sum(0)).astype("float32")
+
+
+def _blend_bytes(pixels: np.ndarray, down: _Taps, across: _Taps) -> np.ndarray:
+    """Linear interpolation with OpenCV's own roundings."""
+    vertical, horizontal = (np.rint(weights * _ONE).astype("int32") for _, weights in (down, across))
+    total = 2
+    for rows, weight in zip(down[0], vertical):
+        lines = pixels[rows]
+        left, right = (lines.take(columns, 1) * share[:, None] for columns, share in zip(across[0], horizontal))
+        total = total + (((left + right) >> 4) * weight[:, None, None] >> 16)
+    return np.asarray(total >> 2).astype("uint8")
