@@ -149,7 +149,7 @@ def _ask_onnx(op: str, inputs: tuple[Any, ...], attrs: tuple[tuple[str, Any], ..
     types = {name: protos.type_proto(*given[0]) for name, given in zip(names, inputs) if given}
     data = {name: protos.tensor_proto(given[1].array()) for name, given in zip(names, inputs) if given and given[1]}
     try:
-        found = onnx.shape_inference.infer_node_outputs(protos.schema(op), node, types, data, _opsets())
+        found = onnx.shape_inference.infer_node_outputs(protos.schema(op), node, types, data, opset_imports=_opsets())
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         described = ", ".join(f"{g[0][0]}{show_shape(g[0][1] or ())}" for g in inputs if g)
         raise UnsupportedError(f"its operands do not fit together ({op} of {described}: {error})") from None

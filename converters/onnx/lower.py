@@ -140,7 +140,9 @@ class Lowering:
         """Make `results` the graph's outputs. Offsets come after all values."""
         graph = self.builder.graph
         taken = {tensor.name: tensor for tensor in graph.inputs}
-        ports, values, offsets = [], {}, {}
+        ports = []
+        values: dict[str, Tensor] = {}
+        offsets: dict[str, Tensor] = {}
         for name, result in zip(names, results):
             tensor, dtype, shape = _output(name, result)
             label = name

@@ -22,7 +22,7 @@ def schema(op: str) -> onnx.defs.OpSchema:
 
 @functools.cache
 def _attribute_kinds(op: str) -> dict[str, int]:
-    return {name: int(a.type) for name, a in schema(op).attributes.items()} if onnx.defs.has(op) else {}
+    return {name: a.type.value for name, a in schema(op).attributes.items()} if onnx.defs.has(op) else {}
 
 
 def attribute(op: str, name: str, value: Any) -> onnx.AttributeProto:

@@ -26,7 +26,7 @@ def as_loop(node: Node) -> list[Tensor]:
 
 def _direction(node: Node, index: int, backward: bool) -> list[Tensor]:
     """Every step's hidden state, then the last states."""
-    x, *rest = [*node.inputs, *[None] * (8 - len(node.inputs))]
+    x, rest = node.inputs[0], (node.inputs[1:] + [None] * 5)[:7]
     lengths, size = rest.pop(3), node.attrs["hidden_size"]
     w, r, bias, h0, c0, peepholes = (tensor and g.gather(tensor, index) for tensor in rest)
     assert x and w and r

@@ -12,7 +12,7 @@ _HEADS_INSIDE = [0, 2, 1, 3]
 
 def _unscaled(tensor: Tensor, view: View) -> tuple[Tensor, float]:
     node = view.maker(tensor, "Mul", "Div")
-    factor = node and operands(node)[1].const
+    factor = operands(node)[1].const if node else None
     if node is None or factor is None or factor.size != 1 or factor.ndim > 4 or not factor.item():
         return tensor, 1.0
     return operands(node)[0], factor.item() if node.op == "Mul" else 1 / factor.item()
@@ -21,7 +21,7 @@ def _unscaled(tensor: Tensor, view: View) -> tuple[Tensor, float]:
 def _packed(heads: Tensor, perm: list[int]) -> Tensor:
     """[batch, steps, heads * size]; ONNX Runtime cancels the transpose against the one that made `heads`."""
     tensor = g.transpose(heads, perm)
-    return g.op("Reshape", tensor, [0, 0, g.product(g.dims(tensor)[2:])])
+    return g.op("Reshape", tensor, g.ints([0, 0, g.product(g.dims(tensor)[2:])]))
 
 
 def fuse_attention(node: Node, view: View) -> Tensor | None:

@@ -48,7 +48,7 @@ def transposed_as_pointwise(node: Node, view: View) -> Tensor | None:
         return g.op("DepthToSpace", g.op("Conv", x, *_as_pointwise(weights, bias)), blocksize=2, mode="DCR")
     # With so few output channels, one dense block-diagonal filter beats four thin ones.
     packed = g.op("Relu", shuffle.inputs[0]) if activation else operands(shuffle)[0]
-    channels, count = weights.dims[:2]
+    channels, count = g.dims(weights)[:2]
     filters = g.reshape(g.transpose(weights, [2, 3, 1, 0]), [1, 2, 1, 2, count, 1, 1, channels])
     same_patch = g.const([[[[1.0, 0], [0, 0]], [[0, 1], [0, 0]]], [[[0, 0], [1, 0]], [[0, 0], [0, 1]]]])
     filters = g.reshape(filters * g.reshape(same_patch, [2, 1, 2, 1, 1, 2, 2, 1]), [16 * count, 4 * channels, 1, 1])

@@ -21,7 +21,7 @@ def _picked_row(node: Node) -> tuple[int, int] | None:
         return None
     if node.op == "Gather":
         return (node.attrs.get("axis", 0) % x.rank, settings[0][0]) if settings[0][0] in (0, -1) else None
-    (start,), (end,), (axis,), (step,) = [*settings, *[[0], [1]][len(settings) - 2 :]]
+    (start,), (end,), (axis,), (step,) = settings + [[0], [1]][len(settings) - 2 :]
     is_one_row = step == 1 and ((start, end) == (0, 1) or (start == -1 and end >= 2**31 - 1))
     return (axis % x.rank, start) if is_one_row else None
 
@@ -54,7 +54,7 @@ def only_the_used_row(node: Node, view: View) -> Tensor | None:
     # From the last node back: one joins the region once all its readers want the same row of it.
     wanted = collections.Counter([(source, picked[0])])
     waiting, tensors = [-view.position[source.node]], {view.position[source.node]: (source, picked[0])}
-    region = []
+    region: list[tuple[Node, int, dict[int, int]]] = []
     while waiting and len(region) < _MAX_NODES:
         tensor, axis = tensors[-heapq.heappop(waiting)]
         maker = view.maker(tensor, uses=wanted[tensor, axis])
