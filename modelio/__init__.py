@@ -17,13 +17,16 @@ if not os.path.isdir(os.path.join(__path__[0], "converters")):
 # Public name -> the module that defines it, imported on first use.
 _HOMES = {
     "ConversionError": "findings",
+    "Executor": "infer.executor",
     "InputSpec": "converters.dygraph.spec",
     "LoDTensor": "lod",
     "ModelioError": "errors",
     "ModelioWarning": "errors",
     "Predictor": "infer.predictor",
     "Program": "program",
+    "batch": "infer.batch",
     "check": "infer.verify",
+    "convert": "converters.convert",
     "export_onnx": "converters.onnx.export",
     "register_op": "converters.onnx.custom_ops",
     "extract": "converters.split",
@@ -38,13 +41,16 @@ _HOMES = {
 
 __all__ = [
     "ConversionError",
+    "Executor",
     "InputSpec",
     "LoDTensor",
     "ModelioError",
     "ModelioWarning",
     "Predictor",
     "Program",
+    "batch",
     "check",
+    "convert",
     "export_onnx",
     "register_op",
     "extract",
@@ -58,6 +64,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from modelio.converters.convert import convert
     from modelio.converters.dygraph.spec import InputSpec
     from modelio.converters.onnx.custom_ops import register_op
     from modelio.converters.onnx.export import export_onnx
@@ -67,6 +74,8 @@ if TYPE_CHECKING:
     from modelio.findings import ConversionError
     from modelio.formats import load
     from modelio.formats.checkpoint import load_state, save_state
+    from modelio.infer.batch import batch
+    from modelio.infer.executor import Executor
     from modelio.infer.predictor import Predictor
     from modelio.infer.verify import check, to_static, trace
     from modelio.lod import LoDTensor

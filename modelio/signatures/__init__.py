@@ -77,6 +77,11 @@ def pir_signature(op: str) -> Signature | None:
     return _signature("pir", op) or _signature("pir", op + "_")
 
 
+def pir_gradient_signature(op: str) -> Signature | None:
+    """The operands and results of a PIR `*_grad` op."""
+    return _signature("pir_gradients", op)
+
+
 def pir_has(op: str) -> bool:
     """Whether PIR has an op of exactly this name, trailing underscore included."""
     return op in _lines("pir")
@@ -91,6 +96,13 @@ def legacy_signature(op: str, generation: int) -> Signature | None:
 def legacy_names(op: str) -> LegacyNames:
     entry = _entry("legacy_names", op) or {}
     return LegacyNames(entry.get("op", op), entry.get("names", {}), entry.get("tensors", {}))
+
+
+@functools.lru_cache(maxsize=4096)
+def kernel_dtypes(op: str, generation: int) -> frozenset[str] | None:
+    """The dtypes that an op has CPU kernels for, or None if no kernel is filed under its name."""
+    line = _lines(f"kernels_v{generation}").get(op)
+    return frozenset(json.loads(line)[1].split()) if line else None
 
 
 def op_names(generation: int) -> list[str]:

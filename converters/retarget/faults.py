@@ -1,0 +1,43 @@
+"""Where a generation has an op by name, but real Paddle fails on it or computes something else."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from modelio.canonical import Op, Value, flatten
+from modelio.converters.retarget.paddle_ops import is_setting
+
+_COMPARISONS = frozenset("equal not_equal less_than less_equal greater_than greater_equal".split())
+_LOGICAL = frozenset("logical_and logical_or logical_xor".split())
+_ARITHMETIC = frozenset("add subtract multiply divide trunc_divide remainder maximum minimum elementwise_pow".split())
+_REDUCTIONS = frozenset("sum mean max min prod all any".split())
+# With [1] for a 0-D tensor, these give the same elements.
+_RANK_FREE = _COMPARISONS | _LOGICAL | _ARITHMETIC | _REDUCTIONS | {"reshape", "full", "where", "full_like", "mean_all"}
+# Before 3.0 these have kernels for at most six axes.
+_FIXED_RANKS = _REDUCTIONS | frozenset("slice strided_slice expand tile pad set_value set_value_with_tensor".split())
+
+
+def in_pir(op: Op, needed: Collection[Value]) -> bool:
+    return op.type in ("dequantize_linear", "quantize_linear", "index_put", "kldiv_loss")
+
+
+def in_legacy(op: Op, needed: Collection[Value], generation: int) -> bool:
+    data = flatten({name: slot for name, slot in op.inputs.items() if not is_setting(op.type, name)})
+    results = [value for value in op.results() if value in needed]
+    if op.type in _FIXED_RANKS and any(len(value.shape or ()) > 6 for value in data + results):
+        return True
+    return generation == 1 and _in_first(op, data, results)
+
+
+def _in_first(op: Op, data: list[Value], results: list[Value]) -> bool:
+    shapes = [value.shape for value in data]
+    if op.type in _LOGICAL:
+        return shapes[0] != shapes[1] or shapes[0] is None or -1 in shapes[0]
+    if op.type == "matmul":  # it cannot stretch a batch axis
+        a, b = (shape or () for shape in shapes)
+        stretches = len(a) != len(b) or any((m == 1) != (n == 1) for m, n in zip(a[:-2], b[:-2]))
+        return min(len(a), len(b)) < 2 or (min(len(a), len(b)) > 2 and stretches)
+    if op.type in _RANK_FREE or (op.type == "slice" and shapes[0] != ()):
+        return False
+    is_elementwise = len(data) == 1 and all(value.shape == shapes[0] for value in results)
+    return any(value.shape == () for value in data + results) and not is_elementwise

@@ -1,0 +1,218 @@
+"""Paddle's own ops as nodes of an ONNX graph: `from modelio.converters.retarget import paddle_ops as pd`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, Protocol, Self, TypeAlias, cast
+
+from modelio import dtypes
+from modelio.canonical import Op, Origin, Slot, Value
+from modelio.converters.onnx import emit as g
+from modelio.converters.onnx.builder import Builder, active
+from modelio.converters.onnx.graph import Node, Tensor
+from modelio.converters.onnx.rules import all_rules
+from modelio.converters.upgrade.legacy_op import make_op
+from modelio.signatures import canonical_signature
+
+DOMAIN = "paddle"  # of a node whose attribute "op" is a canonical op with stand-ins for its operands and results
+Slots: TypeAlias = Mapping[str, Any]  # a Tensor, a list of them or None
+
+_INT32_MAX = 2**31 - 1
+_WIDER = {
+    **dict.fromkeys(("bool", "int8", "uint8", "int16"), ("int32", "int64", "float32")),
+    **dict.fromkeys(("float16", "bfloat16"), ("float32",)),
+    "int32": ("int64", "float64"),
+    "int64": ("float64",),
+}
+
+
+class Target(Protocol):
+    generation: int
+    name: str
+
+    def accepts(self, op: Op, needed: Collection[Value]) -> bool:
+        """Whether one op of the target, with a kernel for these dtypes, gives the `needed` results."""
+
+
+class PaddleBuilder(Builder):
+    """What is computed from weights stays a node, although its value is known, so that the weights are kept."""
+
+    def __init__(self, target: Target, from_weights: set[Tensor]) -> None:
+        super().__init__(generation=target.generation)
+        self.target, self.from_weights = target, from_weights
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        return self
+
+    def is_weight(self, x: Tensor | None) -> bool:
+        if x is None or x.const is None:
+            return False
+        return x in self.from_weights or (x.is_param and dtypes.is_float(x.dtype))
+
+    def _known_value(self, op: str, inputs: list[Tensor | None], attrs: dict[str, Any], result: Tensor) -> Any:
+        value = super()._known_value(op, inputs, attrs, result)
+        if value is None or op in ("Shape", "Size") or not any(map(self.is_weight, inputs)):
+            return value
+        result.const = self.const(value).const
+        self.from_weights.add(result)
+        return None
+
+
+def builder() -> PaddleBuilder:
+    return cast(PaddleBuilder, active())
+
+
+def generation() -> int:
+    return builder().target.generation
+
+
+def flat(slots: Slots) -> list[Any]:
+    return [item for slot in slots.values() for item in (slot if isinstance(slot, list) else [slot]) if item]
+
+
+def mapped(slots: Slots, function: Any) -> dict[str, Any]:
+    return {
+        name: [function(item) for item in slot] if isinstance(slot, list) else slot and function(slot)
+        for name, slot in slots.items()
+    }
+
+
+def described(x: Tensor) -> Value:
+    shape = None if x.shape is None else tuple(-1 if size is None else size for size in x.shape)
+    return Value("", x.dtype, shape, "array" if x.is_sequence else "tensor")
+
+
+def is_setting(op_type: str, name: str) -> bool:
+    """Whether an operand is a number or a list of them, which older generations hold in an attribute."""
+    signature = canonical_signature(op_type)
+    return bool(signature and name in signature.inputs and signature.inputs[name].kind in ("scalar", "intarray"))
+
+
+def key_dtype(op: Op) -> str:
+    """The dtype that Paddle chooses the op's kernel by."""
+    data = flat({name: slot for name, slot in op.inputs.items() if not is_setting(op.type, name)})
+    if op.type in ("full_with_tensor", "full_like", "full_batch_size_like") or not data:
+        data = op.results()
+    kinds = [value.dtype for value in data[op.type == "where" :]]
+    return next((kind for kind in kinds if "float" in kind or "complex" in kind), kinds[0] if kinds else "bool")
+
+
+def _as_int32(x: Tensor, name: str) -> Tensor:
+    if x.dtype != "int64":
+        return x
+    return g.cast(g.clip(x, -_INT32_MAX, _INT32_MAX) if name in ("starts", "ends") else x, "int32")
+
+
+def _operand_forms(op_type: str, operands: Slots) -> Iterator[dict[str, Any]]:
+    """The operands with each list of integers as one vector, and then, for ProgramDesc, as single entries."""
+    signature, era = canonical_signature(op_type), generation()
+    form, vectors = dict(operands), []
+    for name, slot in operands.items():
+        if slot and is_setting(op_type, name):
+            assert signature
+            if signature.inputs[name].kind == "intarray":
+                slot = g.ints(slot) if isinstance(slot, list) or slot.const is not None or slot.rank != 1 else slot
+                vectors += [name] * (slot.const is None and None not in slot.dims)
+            if slot.const is not None:
+                form[name] = g.const(slot.const)
+            else:
+                form[name] = _as_int32(slot, name) if era == 1 and op_type != "arange" else slot
+        elif slot and name in ("out_size", "size_tensor"):
+            form |= mapped({name: slot}, lambda x: g.cast(g.reshape(x, [-1]), "int32"))
+    yield form
+    if vectors and era < 3:
+        split = {name: [g.cast(g.ints([n]), form[name].dtype) for n in g.entries(form[name])] for name in vectors}
+        yield form | split
+
+
+def place(op_type: str, operands: Slots, attrs: Mapping[str, Any], results: Slots, needed: Collection[Any]) -> bool:
+    """Append the op, with these new tensors as its results, if the target has it."""
+    for form in _operand_forms(op_type, operands):
+        inputs: dict[str, Slot] = mapped(form, described)
+        for name, slot in inputs.items():
+            if isinstance(slot, Value) and is_setting(op_type, name):
+                slot.const = form[name].const
+        op = Op(op_type, inputs, mapped(results, described), dict(attrs), builder().origin or Origin(op_type))
+        wanted = [value for value, tensor in zip(op.results(), flat(results)) if tensor in needed]
+        if builder().target.accepts(op, wanted):
+            node = Node(op_type, flat(form), flat(results), {"op": op}, domain=DOMAIN, is_assertion=not results)
+            builder().append(node)
+            return True
+    return False
+
+
+def _split_arguments(op_type: str, arguments: Mapping[str, Any]) -> tuple[Op, dict[str, Any]]:
+    """The op with its defaults, and its operands as tensors."""
+    signature = canonical_signature(op_type)
+    assert signature, op_type
+    tensors = {n: v for n, v in arguments.items() if n in signature.inputs and any(map(_is_tensor, flat({n: v})))}
+    op = make_op(op_type, {n: v for n, v in arguments.items() if n not in tensors}, {}, Origin(op_type))
+    return op, mapped(op.inputs, lambda value: g.const(value.const)) | tensors
+
+
+def _is_tensor(item: Any) -> bool:
+    return isinstance(item, Tensor)
+
+
+def typed(op_type: str, result: Tensor, /, **arguments: Any) -> Tensor:
+    """Append an op on arrays or complex numbers, whose first result's type the caller gives."""
+    op, operands = _split_arguments(op_type, arguments)
+    signature = canonical_signature(op_type)
+    assert signature
+    if not place(op_type, operands, op.attrs, {next(iter(signature.outputs)): result}, [result]):
+        g.refuse(f"{builder().target.name} has no {op_type} for {result.dtype}")
+    return result
+
+
+def _inferred(op: Op, operands: Slots) -> dict[str, Any]:
+    """New tensors of the types that the op's rule gives."""
+    signature, known = canonical_signature(op.type), dict(builder().warnings)
+    assert signature
+    with builder().subgraph():
+        made = all_rules()[op.type].apply(op, operands)
+    builder().warnings = known
+    results = dict(zip(signature.outputs, made if isinstance(made, tuple) else (made,)))
+    return mapped(results, lambda x: Tensor(x.dtype, x.shape, items=x.items))
+
+
+def attempt_all(op_type: str, count: int, /, **arguments: Any) -> list[Tensor]:
+    """Append an op and return its first `count` results, or none if the target lacks it.
+
+    A dtype that has no kernel is computed in a wider one.
+    """
+    op, operands = _split_arguments(op_type, arguments)
+    results = _inferred(op, operands)
+    wanted = flat(results)[:count]
+    if place(op_type, operands, op.attrs, results, wanted):
+        return wanted
+    data = [n for n, slot in operands.items() if slot and not is_setting(op_type, n) and n not in _INDEX_OPERANDS]
+    narrow = flat({name: operands[name] for name in data})[0].dtype if data else ""
+    for wide in _WIDER.get(narrow, ()) if op_type != "cast" else ():
+        chosen = {name: operands[name] for name in data}
+        widened = operands | mapped(chosen, lambda x, wide=wide: g.cast(x, wide) if x.dtype == narrow else x)
+        if op.attrs.get("dtype") and op_type == "sum":
+            op.attrs["dtype"] = wide
+        results = _inferred(op, widened)
+        if place(op_type, widened, op.attrs, results, flat(results)[:count]):
+            return [g.cast(result, like.dtype) for result, like in zip(flat(results), wanted)]
+    return []
+
+
+_INDEX_OPERANDS = ("index", "indices", "condition", "out_size", "boxes_num")
+
+
+def attempt(op_type: str, /, **arguments: Any) -> Tensor | None:
+    return next(iter(attempt_all(op_type, 1, **arguments)), None)
+
+
+def ops(op_type: str, count: int, /, **arguments: Any) -> list[Tensor]:
+    if results := attempt_all(op_type, count, **arguments):
+        return results
+    first = next(filter(_is_tensor, flat(arguments)), None)
+    shown = f" for a {first.dtype} tensor of shape {first.shape}" if first else ""
+    g.refuse(f"it would take a {op_type} that {builder().target.name} does not have{shown}")
+
+
+def op(op_type: str, /, **arguments: Any) -> Tensor:
+    return ops(op_type, 1, **arguments)[0]

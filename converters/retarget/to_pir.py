@@ -1,0 +1,246 @@
+"""A canonical program as PIR."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from modelio.canonical import Block, Canonical, Op, Slot, Value
+from modelio.converters.attributes import INERT
+from modelio.converters.retarget import faults
+from modelio.converters.retarget.paddle_ops import key_dtype
+from modelio.converters.retarget.storage import Storage, is_uniform, is_written_out
+from modelio.params import Params
+from modelio.pir import PirAttr, PirBlock, PirOp, PirProgram, PirType, PirValue
+from modelio.signatures import NO_DEFAULT, Argument, kernel_dtypes, pir_has, pir_signature
+
+_ANY_PLACE = [0, 0, ""]
+_CPU = [1, 0, ""]
+_ON_ARRAYS = frozenset("create_array array_write array_read array_length array_to_tensor".split())
+_KERNEL_NAMES = {"arange": "arange_tensor", "shape64": "shape"}
+
+# The tags of version 1, which every 3.x release loads, where later versions changed them.
+_FIRST_TAGS = {
+    **{(op, name): "array:i32" for op in ("pool2d", "lp_pool2d", "pool3d") for name in ("strides", "paddings")},
+    **{(f"{kind}_interp", "scale"): "array:f32" for kind in "linear bilinear bicubic nearest trilinear".split()},
+    ("pool3d", "kernel_size"): "array:i32",
+    ("expand_as", "target_shape"): "array:i32",
+    ("kthvalue", "k"): "i32",
+    ("top_p_sampling", "seed"): "i32",
+    ("leaky_relu", "negative_slope"): "f32",
+    ("softplus", "beta"): "f32",
+    ("softplus", "threshold"): "f32",
+    ("logit", "eps"): "f32",
+    ("pad3d", "pad_value"): "f32",
+    ("group_norm", "epsilon"): "f32",
+}
+
+
+class PirTarget:
+    generation = 3
+    name = "Paddle 3"
+
+    def accepts(self, op: Op, needed: Collection[Value]) -> bool:
+        if op.type in _ON_ARRAYS or op.type == "assert":
+            return True
+        signature = pir_signature(op.type)
+        if signature is None or faults.in_pir(op, needed):
+            return False
+        if any(slot and name not in signature.inputs for name, slot in op.inputs.items()):
+            return False
+        if any(name not in signature.attrs and name not in INERT for name in op.attrs):
+            return False
+        for name, argument in signature.inputs.items():
+            if not (op.inputs.get(name) or argument.optional or name == "dropout_state_in"):
+                return False
+        if any(_attribute_value(op, argument) is NO_DEFAULT for argument in signature.attrs.values()):
+            return False
+        return key_dtype(op) in (kernel_dtypes(_KERNEL_NAMES.get(op.type, op.type), 3) or ())
+
+
+def _attribute_value(op: Op, argument: Argument) -> Any:
+    return _ANY_PLACE if argument.kind == "place" else op.attrs.get(argument.name, argument.default)
+
+
+def _needs_version_4(op: Op) -> bool:
+    """Whether the op holds a number that float32, all that version 1 has for it, would change to some effect."""
+    if op.type.startswith("fused_"):
+        return True
+    numbers = [value for name, value in op.attrs.items() if "f32" in _FIRST_TAGS.get((op.type, name), "")]
+    matters = op.type.endswith("_interp") or (bool(numbers) and key_dtype(op) in ("float64", "int64"))
+    with np.errstate(over="ignore"):
+        return matters and any((np.float32(value) != np.float64(value)).any() for value in numbers)
+
+
+def _scalar(value: Any, *, prefers_single: bool = False) -> PirAttr:
+    if isinstance(value, complex):
+        return PirAttr("c128", value)
+    if isinstance(value, int | np.integer) and abs(int(value)) > 2**53:
+        return PirAttr("i64", int(value))
+    with np.errstate(over="ignore"):
+        return PirAttr("f32" if prefers_single and float(np.float32(value)) == value else "f64", float(value))
+
+
+def _type(value: Value) -> PirType:
+    return PirType("array" if value.kind == "array" else "dense", value.dtype, value.shape)
+
+
+def write_pir(canonical: Canonical) -> tuple[PirProgram, Params]:
+    """`canonical` comes from `retarget`."""
+    writer = _Writer(canonical)
+    return writer.program(), writer.storage.params
+
+
+class _Writer:
+    def __init__(self, canonical: Canonical) -> None:
+        self.canonical, self.storage = canonical, Storage(canonical)
+        self.version = 4 if any(map(_needs_version_4, canonical.block.walk())) else 1
+        self.values: dict[Value, PirValue] = {}
+        self.parameters = PirBlock()
+        self.block = PirBlock()
+
+    def program(self) -> PirProgram:
+        for value in self.canonical.block.args:
+            attrs = {"name": PirAttr("str", value.name), "shape": PirAttr("intarray", list(value.shape or ()))}
+            attrs |= {"dtype": PirAttr("dtype", value.dtype), "place": PirAttr("place", _ANY_PLACE)}
+            self.values[value] = self.append("pd_op.data", [], [_type(value)], attrs)[0]
+            self.values[value].type.lod = ((),) * value.lod_level
+        self.ops(self.canonical.block)
+        for column, (name, value) in enumerate(zip(self.canonical.output_names, self.canonical.block.results)):
+            attrs = {"name": PirAttr("str", name), "col": PirAttr("i32", column)}
+            self.append("pd_op.fetch", [self.read(value)], [_type(value)], attrs)
+            self.block.ops[-1].result_attrs["persistable"] = PirAttr("array:bool", [True])
+        self.block.ops[:0] = self.parameters.ops
+        results, arguments = itertools.count(1), itertools.count(-1, -1)
+        for op in self.block.walk():
+            for result in op.results:
+                result.id = next(results)
+            for argument in (argument for block in op.blocks for argument in block.args):
+                argument.id = next(arguments)
+        return PirProgram(self.block, self.version)
+
+    def append(
+        self, name: str, operands: Sequence[PirValue | None], types: Sequence[PirType], attrs: dict[str, PirAttr]
+    ) -> list[PirValue]:
+        op = PirOp(name, list(operands), [PirValue(0, type) for type in types], attrs)
+        op.result_attrs["stop_gradient"] = PirAttr("array:bool", [True] * len(types))
+        self.block.ops.append(op)
+        return op.results
+
+    def read(self, value: Value) -> PirValue:
+        if value in self.values:
+            return self.values[value]
+        if value.const is not None and is_written_out(value.const):
+            return self.constant(value.const)  # once per use, as Paddle does: it may reuse the memory
+        outer, self.block = self.block, self.parameters
+        attrs = {"parameter_name": PirAttr("str", self.storage.name_of(value))}
+        self.values[value] = self.append("builtin.parameter", [], [_type(value)], attrs)[0]
+        for flag in ("persistable", "trainable"):
+            self.block.ops[-1].result_attrs[flag] = PirAttr("array:bool", [True])
+        self.block = outer
+        return self.values[value]
+
+    def constant(self, array: np.ndarray) -> PirValue:
+        shape, numbers = list(array.shape), array.reshape(-1).tolist()
+        if array.dtype == np.int64 and array.ndim == 1:
+            name, attrs = "full_int_array", {"value": PirAttr("array:i64", numbers)}
+        elif is_uniform(array):
+            name, attrs = "full", {"shape": PirAttr("intarray", shape), "value": _scalar(numbers[0] if numbers else 0)}
+        else:
+            tag = "array:i64" if array.dtype == np.int64 else "array:f64"
+            name, attrs = "assign_value", {"shape": PirAttr("array:i32", shape), "values": PirAttr(tag, numbers)}
+        place = _CPU if array.size == 1 or name == "full_int_array" else _ANY_PLACE
+        attrs |= {"dtype": PirAttr("dtype", array.dtype.name), "place": PirAttr("place", place)}
+        return self.append(f"pd_op.{name}", [], [PirType("dense", array.dtype.name, array.shape)], attrs)[0]
+
+    def operand(self, slot: Slot) -> PirValue | None:
+        if not isinstance(slot, list):
+            return slot and self.read(slot)
+        members = [self.read(value) for value in slot]
+        return self.append("builtin.combine", members, [PirType("vector", items=tuple(m.type for m in members))], {})[0]
+
+    def copy(self, value: PirValue) -> PirValue:
+        return self.append(
+            "pd_op.assign_array" if value.type.kind == "array" else "pd_op.assign", [value], [value.type], {}
+        )[0]
+
+    def ops(self, block: Block) -> None:
+        for op in block.ops:
+            if op.blocks:
+                self.control_flow(op)
+            elif op.type == "assert":
+                self.append(
+                    "pd_op.assert",
+                    [self.read(op.operands()[0]), self.operand([])],
+                    [],
+                    {"summarize": PirAttr("i64", -1)},
+                )
+            else:
+                self.plain(op)
+
+    def control_flow(self, op: Op) -> None:
+        operands = [self.read(value) for value in op.operands()]
+        # A loop's variables share memory with its operands, and its body may write to them.
+        operands[1:] = [x if v.const is not None else self.copy(x) for v, x in zip(op.operands()[1:], operands[1:])]
+        for x, value in zip(operands[1:], op.results()):
+            x.type = _type(value)
+        results = self.append(f"pd_op.{op.type}", operands, [_type(value) for value in op.results()], {})
+        self.values.update(zip(op.results(), results))
+        outer = self.block
+        for block in op.blocks:
+            self.block = PirBlock([PirValue(0, _type(value)) for value in op.results()[: len(block.args)]])
+            outer.ops[-1].blocks.append(self.block)
+            self.values.update(zip(block.args, self.block.args))
+            self.ops(block)
+            # Paddle hands a yielded value over, so each must be the block's own, and be yielded once.
+            own, yielded = {value for inner in block.ops for value in inner.results()}, []
+            for value in block.results:
+                yielded.append(self.read(value) if value in own else self.copy(self.read(value)))
+                own.discard(value)
+            self.append("cf.yield", yielded, [], {})
+        self.block = outer
+
+    def plain(self, op: Op) -> None:
+        signature = pir_signature(op.type)
+        assert signature
+        operands = {name: self.operand(op.inputs.get(name) or None) for name in signature.inputs}
+        if op.type == "rnn":
+            operands["dropout_state_in"] = self.constant(np.zeros(1, "uint8"))
+        name = op.type if pir_has(op.type) else f"{op.type}_"
+        for overwritten in signature.inplace.values() if name.endswith("_") and op.type != "array_write" else ():
+            operands[overwritten] = (operand := operands[overwritten]) and self.copy(operand)
+        attrs = {a.name: self.attribute(op, a) for a in signature.attrs.values()}
+        if self.version == 1 and op.type.startswith("repeat_interleave"):
+            del attrs["output_size"]
+        types = [self.result_type(op, result) for result in signature.outputs.values()]
+        for key, result in zip(signature.outputs, self.append(f"pd_op.{name}", list(operands.values()), types, attrs)):
+            slot = op.outputs.get(key)
+            if isinstance(slot, list):
+                self.values.update(zip(slot, self.append("builtin.split", [result], result.type.items, {})))
+            elif slot:
+                self.values[slot] = result
+
+    def attribute(self, op: Op, argument: Argument) -> PirAttr:
+        value = _attribute_value(op, argument)
+        if argument.kind == "scalar":
+            return _scalar(value, prefers_single=op.type == "scale")
+        if argument.kind == "array:scalar":
+            return PirAttr("array:any", [_scalar(item) for item in value])
+        tag = _FIRST_TAGS.get((op.type, argument.name), argument.kind) if self.version == 1 else argument.kind
+        return PirAttr(tag, value)
+
+    def result_type(self, op: Op, result: Argument) -> PirType:
+        slot = op.outputs.get(result.name)
+        if isinstance(slot, list):
+            return PirType("vector", items=tuple(map(_type, slot)))
+        if slot:
+            return _type(slot)
+        # Nothing reads the result, but the kernel may write it.
+        unread = PirType("dense", op.results()[0].dtype, (-1,))
+        if result.kind != "list":
+            return unread
+        count = next((len(slot) for slot in op.inputs.values() if isinstance(slot, list)), 0)
+        return PirType("vector", items=(unread,) * count)
