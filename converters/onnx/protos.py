@@ -22,7 +22,8 @@ def schema(op: str) -> onnx.defs.OpSchema:
 
 @functools.cache
 def _attribute_kinds(op: str) -> dict[str, int]:
-    return {name: a.type.value for name, a in schema(op).attributes.items()} if onnx.defs.has(op) else {}
+    declared: dict[str, Any] = schema(op).attributes if onnx.defs.has(op) else {}
+    return {name: int(attribute.type) for name, attribute in declared.items()}
 
 
 def attribute(op: str, name: str, value: Any) -> onnx.AttributeProto:

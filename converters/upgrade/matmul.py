@@ -16,6 +16,11 @@ def trace(op: LegacyOp) -> None:
     op.become(axis1=first, axis2=second)
 
 
+@upgrade("dot", generations=(1,))
+def dot(op: LegacyOp) -> None:
+    op.set("Out", op.emit("unsqueeze", x=op.emit("dot", x=op.input("X"), y=op.input("Y")), axis=[-1]))
+
+
 @upgrade("lu")
 def lu(op: LegacyOp) -> None:
     op.become()
