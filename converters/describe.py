@@ -65,7 +65,7 @@ def variables(program: Program) -> list[Variable]:
     return [*found.values(), *(variable for variable in results if variable.name not in found)]
 
 
-def _layer(attrs: dict[str, Any]) -> str:
+def layer_of(attrs: dict[str, Any]) -> str:
     scopes = (attrs[key].value for key in ("struct_name", "op_namescope") if key in attrs)
     return next((scope for scope in scopes if isinstance(scope, str) and scope != "/"), "")
 
@@ -74,7 +74,7 @@ def _pir_results(ir: PirProgram) -> list[Variable]:
     names = pir.value_names(ir)
     outputs = {op.attrs["name"].value for op in pir.fetch_ops(ir)}
     return [
-        Variable(names[value], value.type.shape, value.type.dtype, op.name.removeprefix("pd_op."), _layer(op.attrs))
+        Variable(names[value], value.type.shape, value.type.dtype, op.name.removeprefix("pd_op."), layer_of(op.attrs))
         for op in ir.block.walk()
         for value in op.results
         if value.type.kind not in ("null", "vector") and (op.name != "pd_op.fetch" or names[value] in outputs)
@@ -88,5 +88,5 @@ def _desc_results(ir: ProgramDesc) -> list[Variable]:
             for name in (name for slot, names in op.outputs.items() if slot != "XShape" for name in names):
                 var = ir.find_var(name, block)
                 if var and var.kind in (VarKind.DENSE, VarKind.SELECTED_ROWS, VarKind.TENSOR_ARRAY):
-                    found[name] = Variable(name, var.shape, var.dtype, op.type, _layer(op.attrs))  # the last write
+                    found[name] = Variable(name, var.shape, var.dtype, op.type, layer_of(op.attrs))  # the last write
     return list(found.values())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -27,8 +27,13 @@ def as_arrays(outputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
 
 
 def write_outputs(outputs: Mapping[str, Any], path: Path, overwrite: bool) -> None:
+    with atomic_file(path, overwrite=overwrite) as file:
+        write_npz(as_arrays(outputs), file)
+
+
+def write_npz(arrays: Mapping[str, np.ndarray], file: BinaryIO) -> None:
     # Not np.savez, which takes a variable called "file" for its own argument.
-    with atomic_file(path, overwrite=overwrite) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in as_arrays(outputs).items():
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)

@@ -72,7 +72,7 @@ class DescFlow(Flow):
                 tensor.fixed_because = "nothing sets it"
         return self.current[name]
 
-    def _blocks_under(self, ops: Iterable[OpDesc]) -> list[BlockDesc]:
+    def blocks_under(self, ops: Iterable[OpDesc]) -> list[BlockDesc]:
         found: dict[int, BlockDesc] = {}
         pending = list(ops)
         while pending:
@@ -92,7 +92,7 @@ class DescFlow(Flow):
                     yield name
 
     def _add_step(self, index: int, op: OpDesc) -> None:
-        blocks = self._blocks_under([op])
+        blocks = self.blocks_under([op])
         written = list(dict.fromkeys([*_written_names(op), *self._outer_names(blocks, _written_names)]))
         if attribute(op, "is_test") or attribute(op, "use_global_stats"):
             # Running statistics are listed as outputs even where they stay as they are.
@@ -113,7 +113,7 @@ class DescFlow(Flow):
 
     def build(self, steps: Sequence[Step], inputs: Sequence[Tensor], outputs: Sequence[Output]) -> ProgramDesc:
         ops = [step.op for step in steps]
-        blocks = self._blocks_under(ops)
+        blocks = self.blocks_under(ops)
         numbers = {-1: -1, 0: 0} | {block.index: number for number, block in enumerate(blocks, 1)}
         names = {tensor.name for tensor in inputs} | {name for name, _ in outputs}
         names.update(tensor.name for step in steps for tensor in step.reads + step.writes)

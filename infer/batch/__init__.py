@@ -1,0 +1,161 @@
+"""Runs a model over a whole data set, in this process or on a Ray cluster."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from modelio.errors import ModelioError, ModelioWarning, suggest
+from modelio.formats import Model, as_program
+from modelio.infer.batch.folder import LAYOUT_VERSION, BatchResult, OutputFolder, model_digest
+from modelio.infer.batch.listing import kind_of, list_files
+from modelio.infer.batch.reader import Reader, Source, image_reader, parts_of, sample_of
+from modelio.infer.batch.results import FORMATS, PartFile
+from modelio.infer.batch.rows import Piece, needed
+from modelio.infer.batch.trial import try_rows
+from modelio.infer.batch.worker import Job, Worker
+from modelio.infer.predictor import Predictor
+from modelio.infer.preprocess import ImageOptions
+from modelio.program import Program
+
+PathLike = str | os.PathLike[str]
+
+
+def batch(
+    model: Model,
+    inputs: PathLike | Sequence[PathLike],
+    output: PathLike,
+    *,
+    fetch: Sequence[str] | None = None,
+    format: str | None = None,
+    batch_size: int | None = None,
+    part_rows: int | None = None,
+    per_file: bool = False,
+    columns: Mapping[str, str] | None = None,
+    id_column: str | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+    precision: str = "fp32",
+    ray: str | None = None,
+    progress: bool = True,
+    overwrite: bool = False,
+    **image_options: Any,
+) -> BatchResult:
+    """Run a model on every row of `inputs`, and write the results to the folder `output`.
+
+    `inputs` are files, folders or globs of images, .npy, .npz or Parquet. A row that fails is recorded, and the rest
+    go on. The same call resumes a job that was stopped. The options are those of `modelio batch`.
+    """
+    entries = _checked(inputs, output, format, batch_size=batch_size, part_rows=part_rows)
+    program = as_program(model)
+    _check_model(program, columns or {})
+    listing = list_files(entries, Path(output))
+    format = format or ("parquet" if all(kind_of(name) == "parquet" for name in listing.names) else "npz")
+    if format == "parquet":
+        needed("pyarrow.parquet", "parquet")
+    if unknown := sorted(image_options.keys() - {field.name for field in dataclasses.fields(ImageOptions)}):
+        raise TypeError(f"batch() got an unexpected keyword argument {unknown[0]!r}")
+    image_options = {name: value for name, value in vars(ImageOptions(**image_options)).items() if value}
+    source = Source(listing.root, dict(columns or {}), id_column, per_file, image_reader(program, image_options))
+    fetched = [fetch] if isinstance(fetch, str) else fetch and list(fetch)
+    options = {"fetch": fetched, "device": device, "threads": threads, "precision": precision}
+    identity: dict[str, Any] = {
+        "layout": LAYOUT_VERSION,
+        "model": model_digest(program),
+        "inputs": listing.fingerprint(),
+        "format": format,
+        "fetch": fetched,
+        "precision": precision,
+        "columns": [source.columns, id_column],
+        "per_file": per_file,
+        "preprocessing": [image_options, source.recipe_digest()],
+    } | ({"part_rows": int(part_rows)} if part_rows else {})
+    folder = OutputFolder(Path(output), format)
+    folder.earlier_job(identity, overwrite)  # before any slow work
+    with ExitStack() as stack:
+        if ray is not None:
+            from modelio.infer.batch import cluster
+
+            stack.enter_context(cluster.connected(ray))
+        reader = stack.enter_context(closing(Reader(source, program)))
+        pieces = reader.pieces(listing.names)
+        total = sum(piece.size for piece in pieces)
+        # With Ray, this one only makes the trial, on a machine that may have no GPU.
+        predictor = Predictor(program, **(options if ray is None else {"fetch": fetched, "device": "cpu"}))  # type: ignore[arg-type]
+        record = folder.earlier_job(identity, overwrite) or _new_record(predictor, reader, pieces, per_file) | identity
+        stack.enter_context(folder.claimed())
+        folder.begin(record, is_new=folder.earlier_job(identity, overwrite) is None)
+        if record["alone_because"] and not per_file:
+            message = f"Each row runs alone and keeps its whole outputs: {record['alone_because']}."
+            warnings.warn(message, ModelioWarning, stacklevel=2)
+        job = Job(source, not record["alone_because"], int(batch_size or record["batch_size"]), format)
+        parts = [part for part in parts_of(pieces, record["part_rows"]) if not folder.has(part)]
+        resumed = total - sum(part.size for part in parts)
+        advance = stack.enter_context(_progress_bar(total, resumed, progress))
+
+        def deliver(part: PartFile) -> None:
+            folder.write(part)
+            advance(part.size)
+
+        if ray is None:
+            stack.enter_context(closing(Worker(job, predictor))).run(parts, folder.write, advance)
+        elif parts:
+            del predictor
+            cluster.run_on_ray(job, program, options, parts, deliver)
+        return folder.finish(total, resumed)
+
+
+def _checked(inputs: Any, output: Any, form: str | None, **counts: Any) -> list[str]:
+    entries = list(inputs) if isinstance(inputs, list | tuple | Iterator) else [inputs]
+    if not entries or not all(isinstance(path, str | os.PathLike) for path in [*entries, output]):
+        raise ModelioError("The inputs are files, folders or globs, and the output is a folder. Give their paths.")
+    if form is not None and form not in FORMATS:
+        raise ModelioError(f"format must be one of {list(FORMATS)}, but is {form!r}.")
+    for name, value in counts.items():
+        if value is not None and (not hasattr(value, "__index__") or value < 1):
+            raise ModelioError(f"{name} must be a whole number of at least 1, but is {value!r}.")
+    return [os.fspath(entry) for entry in entries]
+
+
+def _check_model(program: Program, columns: Mapping[str, str]) -> None:
+    names = [spec.name for spec in program.inputs]
+    if not names:
+        raise ModelioError("The model has no inputs to feed rows to.")
+    for name in columns:
+        if name not in names:
+            raise ModelioError(f"The model has no input {name!r}; its inputs are {names}.{suggest(name, names)}")
+
+
+def _new_record(predictor: Predictor, reader: Reader, pieces: Sequence[Piece], per_file: bool) -> dict[str, Any]:
+    """What the first run settles, and every later one keeps to."""
+    rows = itertools.chain.from_iterable(reader.rows(part, []) for part in sample_of(pieces))
+    findings = try_rows(predictor, rows, per_file=per_file)
+    total = sum(piece.size for piece in pieces)
+    return {
+        "rows": total,
+        "outputs": [spec.name for spec in predictor.outputs],
+        "alone_because": findings.alone_because,
+        "part_rows": findings.part_rows(total),
+        "batch_size": findings.batch_size(),
+    }
+
+
+@contextmanager
+def _progress_bar(total: int, done: int, wanted: bool) -> Iterator[Callable[[int], Any]]:
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    if not wanted or not (console.is_terminal or console.is_jupyter):
+        yield int
+        return
+    columns = (progress.BarColumn(), progress.MofNCompleteColumn(), "rows", progress.TimeRemainingColumn())
+    with progress.Progress(*columns, console=console, transient=True, refresh_per_second=4) as bar:
+        task = bar.add_task("", total=total, completed=done)
+        yield lambda rows: bar.advance(task, rows)

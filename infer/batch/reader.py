@@ -1,0 +1,174 @@
+"""Files of any kind as rows."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import itertools
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from modelio.errors import ModelioError
+from modelio.infer.batch.arrays import READ_ERRORS, ArrayTable, read_row
+from modelio.infer.batch.listing import kind_of
+from modelio.infer.batch.rows import Failure, Part, Piece, Rows, one_row
+from modelio.infer.preprocess import ImageFeeder, image_feeder, image_input
+from modelio.program import Program
+
+if TYPE_CHECKING:
+    from modelio.infer.batch.parquet import ParquetTable
+
+_SAMPLE_ROWS = 256
+_DECODERS = min(os.cpu_count() or 1, 8)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where the rows are, and how they become feeds."""
+
+    root: Path
+    columns: Mapping[str, str]
+    id_column: str | None
+    per_file: bool
+    read_image: ImageFeeder | str  # or why no image can feed the model
+
+    def recipe_digest(self) -> str | None:
+        """Of the yml file that says how to prepare images, if one is followed."""
+        yml = None if isinstance(self.read_image, str) else self.read_image.yml
+        return yml and hashlib.sha256(yml.read_bytes()).hexdigest()
+
+
+def image_reader(program: Program, options: Mapping[str, Any]) -> ImageFeeder | str:
+    try:
+        image_input(program.inputs)
+        return image_feeder(program, **options)
+    except ModelioError as error:
+        return str(error)
+
+
+class Reader:
+    """Reads for one thread at a time. The last table stays open, since the next part mostly goes on in it."""
+
+    def __init__(self, source: Source, program: Program) -> None:
+        self._source, self._specs = source, program.inputs
+        self._table: tuple[str, ArrayTable | ParquetTable] | None = None
+
+    def close(self) -> None:
+        if self._table:
+            self._table[1].close()
+        self._table = None
+
+    def pieces(self, names: Iterable[str]) -> list[Piece]:
+        """Each file with its rows. One that cannot be opened is a single row, which fails when it is read."""
+        pieces = []
+        for name in names:
+            kind, count = kind_of(name), None
+            if kind == "image" and isinstance(self._source.read_image, str):
+                raise ModelioError(self._source.read_image)
+            if kind == "parquet":
+                count = self._parquet_count(name)
+            elif kind == "array" and not self._source.per_file:
+                count = self._count(name, ())
+            pieces.append(Piece(name, None if count is None else range(count)))
+        self.close()
+        return pieces
+
+    def _parquet_count(self, name: str) -> int | None:
+        from modelio.infer.batch.parquet import MissingColumnError
+
+        return self._count(name, (MissingColumnError,))
+
+    def _count(self, name: str, fatal: tuple[type[Exception], ...]) -> int | None:
+        try:
+            return self._open(name).count
+        except READ_ERRORS as error:
+            if isinstance(error, fatal):
+                raise
+            return None
+
+    def _open(self, name: str) -> ArrayTable | ParquetTable:
+        if self._table is None or self._table[0] != name:
+            self.close()
+            source = self._source
+            if kind_of(name) == "parquet":
+                from modelio.infer.batch.parquet import ParquetTable
+
+                table = ParquetTable(source.root / name, self._specs, source.columns, source.id_column, self._image)
+                self._table = name, table
+            else:
+                self._table = name, ArrayTable(source.root / name, self._specs)
+        return self._table[1]
+
+    def _image(self, path: Path) -> dict[str, Any]:
+        if isinstance(self._source.read_image, str):
+            raise ModelioError(self._source.read_image)
+        return self._source.read_image(path)
+
+    def rows(self, part: Part, ids: list[str]) -> Iterator[Rows | Failure]:
+        """Every row of a part once, in order. `ids` is filled with their ids."""
+        with ThreadPoolExecutor(_DECODERS, "modelio-decode") as pool:
+            decoding: deque[Future[Rows | Failure]] = deque()
+            for name, rows in part.pieces:
+                position, label = len(ids), name.encode(errors="backslashreplace").decode()
+                ids += [label] if rows is None else [f"{label}#{row}" for row in rows]
+                is_image = kind_of(name) == "image"
+                while len(decoding) > (2 * _DECODERS if is_image else 0):
+                    yield decoding.popleft().result()
+                if rows is not None:
+                    yield from self._table_rows(name, rows, position, ids)
+                elif is_image:
+                    decoding.append(pool.submit(self._file_row, name, position))
+                else:
+                    yield self._file_row(name, position)
+            yield from (future.result() for future in decoding)
+
+    def _table_rows(self, name: str, rows: range, position: int, ids: list[str]) -> Iterator[Rows | Failure]:
+        end = position + len(rows)
+        try:
+            for item in self._open(name).read(rows, position, ids):
+                position += len(item) if isinstance(item, Rows) else 1
+                yield item
+        except READ_ERRORS as error:
+            self.close()
+            yield from (Failure(unread, f"Cannot read {name}: {error}") for unread in range(position, end))
+
+    def _file_row(self, name: str, position: int) -> Rows | Failure:
+        path, kind = self._source.root / name, kind_of(name)
+        read = functools.partial(read_row, specs=self._specs) if kind == "array" else self._image
+        try:
+            if kind == "parquet":
+                self._open(name)
+                raise ModelioError("It changed after the job began.")
+            return one_row(position, read(path))
+        except READ_ERRORS as error:
+            is_named = isinstance(error, ModelioError) and kind != "parquet"
+            return Failure(position, str(error) if is_named else f"Cannot read {path}: {error}")
+
+
+def sample_of(pieces: Sequence[Piece]) -> Iterator[Part]:
+    """The first rows, and then single ones from all over, for a data set that starts with bad ones."""
+    total = sum(piece.size for piece in pieces)
+    yield from itertools.islice(parts_of(pieces, _SAMPLE_ROWS), 1)
+    for number, ((name, rows), *_) in parts_of(pieces, total // (4 * _SAMPLE_ROWS) + 1):
+        yield Part(number, [Piece(name, rows and rows[:1])])
+
+
+def parts_of(pieces: Sequence[Piece], size: int) -> Iterator[Part]:
+    """The rows in runs of `size`, whatever the files' own lengths."""
+    part, room = Part(0, []), size
+    for piece in pieces:
+        done = 0
+        while done < piece.size:
+            taken = piece if piece.rows is None else Piece(piece.name, piece.rows[done : done + room])
+            part.pieces.append(taken)
+            done, room = done + taken.size, room - taken.size
+            if not room:
+                yield part
+                part, room = Part(part.number + 1, []), size
+    if part.pieces:
+        yield part

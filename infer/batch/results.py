@@ -1,0 +1,97 @@
+"""The bytes of a part's file, and its rows back from them."""
+
+from __future__ import annotations
+
+import io
+import json
+import math
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from modelio.errors import ModelioError
+from modelio.infer.batch.rows import Failure, Rows, stacked
+from modelio.infer.output_files import as_arrays, write_npz
+
+FORMATS = ("npz", "parquet")
+
+
+class PartFile(NamedTuple):
+    number: int
+    size: int  # rows, failed ones included
+    results: bytes  # empty if every row failed
+    errors: bytes  # JSON Lines
+
+
+def encode(number: int, ids: Sequence[str], items: Sequence[Rows | Failure], form: str) -> PartFile:
+    failures = sorted(item for item in items if isinstance(item, Failure))
+    groups = [item for item in items if isinstance(item, Rows)]
+    positions = np.concatenate([np.empty(0, "int64"), *(rows.positions for rows in groups)])
+    if not np.array_equal(np.sort(np.append(positions, [f.position for f in failures])), np.arange(len(ids))):
+        raise AssertionError(f"part {number} does not have each of its rows exactly once")
+    errors = "".join(json.dumps({"id": ids[at], "error": cause}) + "\n" for at, cause in failures).encode()
+    if not groups:
+        return PartFile(number, len(ids), b"", errors)
+    order = np.argsort(positions)
+    kept = [ids[position] for position in positions[order].tolist()] if failures else ids
+    outputs = {_stored_name(name): _column(groups, name, order) for name in groups[0].values}
+    if form == "parquet":
+        from modelio.infer.batch import parquet
+
+        return PartFile(number, len(ids), parquet.encode(kept, outputs), errors)
+    return PartFile(number, len(ids), _npz(kept, outputs), errors)
+
+
+def _stored_name(name: str) -> str:
+    return "output.id" if name == "id" else name
+
+
+def _column(groups: Sequence[Rows], name: str, order: np.ndarray) -> np.ndarray | list[np.ndarray]:
+    """One output for every row: an array if the rows have one shape, else a list."""
+    if len({rows.values[name].shape[1:] for rows in groups}) == 1:
+        whole = stacked([Rows(rows.positions, {name: rows.values[name]}) for rows in groups]).values
+        return as_arrays(whole)[name][order]
+    listed = [np.asarray(row) for rows in groups for row in as_arrays({name: rows.values[name]})[name]]
+    return [listed[index] for index in order]
+
+
+def _npz(ids: Sequence[str], outputs: Mapping[str, np.ndarray | list[np.ndarray]]) -> bytes:
+    arrays = {"id": np.array(ids, str)}
+    for name, rows in outputs.items():
+        if isinstance(rows, np.ndarray):
+            arrays[name] = rows
+            continue
+        rank = max(row.ndim for row in rows)
+        arrays[f"{name}.values"] = np.concatenate([row.ravel() for row in rows])
+        arrays[f"{name}.shapes"] = np.array([row.shape + (-1,) * (rank - row.ndim) for row in rows], "int64")
+    file = io.BytesIO()
+    write_npz(arrays, file)
+    return file.getvalue()
+
+
+def decode(path: Path) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+    try:
+        if path.suffix == ".parquet":
+            from modelio.infer.batch import parquet
+
+            ids, outputs = parquet.decode(path)
+        else:
+            with np.load(path, allow_pickle=False) as file:
+                outputs = dict(file)
+            ids = outputs.pop("id").tolist()
+            for name in [key.removesuffix(".shapes") for key in outputs if key.endswith(".shapes")]:
+                if f"{name}.values" in outputs:
+                    outputs[name] = _split(outputs.pop(f"{name}.values"), outputs.pop(f"{name}.shapes"))
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise ModelioError(f"{path} is damaged ({error}). Delete it and run the job again.") from None
+    for number, row in enumerate(ids):
+        yield row, {name: np.asarray(values[number]) for name, values in outputs.items()}
+
+
+def _split(values: np.ndarray, shapes: np.ndarray) -> list[np.ndarray]:
+    listed = [[size for size in shape if size >= 0] for shape in shapes.tolist()]
+    ends = np.cumsum([math.prod(shape) for shape in listed])
+    return [flat.reshape(shape) for flat, shape in zip(np.split(values, ends[:-1]), listed)]

@@ -1,0 +1,95 @@
+"""What moves through a batch job: pieces of files, the rows read from them, and the rows that failed."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from modelio.errors import ModelioError
+from modelio.lod import LoDTensor
+from modelio.program import TensorSpec
+
+
+class Piece(NamedTuple):
+    """Some rows of one file. `rows` is None where the whole file is a single row."""
+
+    name: str  # the path from the job's root
+    rows: range | None = None
+
+    @property
+    def size(self) -> int:
+        return 1 if self.rows is None else len(self.rows)
+
+
+class Part(NamedTuple):
+    """The rows whose results share a file. A part is written whole or not at all."""
+
+    number: int
+    pieces: list[Piece]
+
+    @property
+    def size(self) -> int:
+        return sum(piece.size for piece in self.pieces)
+
+
+@dataclass(slots=True)
+class Rows:
+    """Feeds for rows of one shape, or the outputs for them."""
+
+    positions: np.ndarray  # of each row in its part
+    values: dict[str, Any]
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, span: slice) -> Rows:
+        return Rows(self.positions[span], {name: value[span] for name, value in self.values.items()})
+
+    @property
+    def nbytes(self) -> int:
+        return sum(np.asarray(value).nbytes for value in self.values.values())
+
+    def shape_key(self) -> tuple[Any, ...] | None:
+        """Equal for rows that can be stacked; None unless the first axis of every value counts the rows."""
+        if any(type(value) is not np.ndarray or value.shape[:1] != (len(self),) for value in self.values.values()):
+            return None
+        return tuple(sorted((name, value.shape[1:], value.dtype.str) for name, value in self.values.items()))
+
+
+class Failure(NamedTuple):
+    position: int
+    cause: str
+
+
+def stacked(groups: Sequence[Rows]) -> Rows:
+    if len(groups) == 1:
+        return groups[0]
+    values = {name: np.concatenate([rows.values[name] for rows in groups]) for name in groups[0].values}
+    return Rows(np.concatenate([rows.positions for rows in groups]), values)
+
+
+def one_row(position: int, values: dict[str, Any]) -> Rows:
+    return Rows(np.array([position]), values)
+
+
+def as_feed(array: np.ndarray, spec: TensorSpec) -> Any:
+    """One row's value for an input: a batch of one, or a single sequence."""
+    if spec.lod_level:
+        array = array[..., None] if array.ndim == len(spec.shape) - 1 and spec.shape[-1] == 1 else array
+        return LoDTensor(array, [[0, 1]] * (spec.lod_level - 1) + [[0, *array.shape[:1]]])
+    return array[None] if array.ndim == len(spec.shape) - 1 else array
+
+
+def needed(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ModelioError(
+            f"This needs the package {error.name or module}. Install modelio with its `{extra}` extra: "
+            f'pip install ".[{extra}]" in its folder.'
+        ) from None

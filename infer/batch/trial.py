@@ -1,0 +1,122 @@
+"""A trial on the first rows, which settles whether rows may share a batch, and how many share a file."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from modelio.converters.describe import op_counts
+from modelio.errors import ModelioError
+from modelio.infer.batch.batching import RowRunner, batches
+from modelio.infer.batch.rows import Failure, Rows, stacked
+from modelio.infer.predictor import Predictor
+
+# With these, what a row gives or where it lands can depend on other rows' values, which no trial can rule out.
+_DEPENDS_ON_VALUES = re.compile(
+    r"\w*nms\d*|\w*proposals\w*|retinanet_detection_output|nonzero|where_index|masked_select|unique\w*|bincount"
+    r"|repeat_interleave_with_tensor_index|beam_search\w*|ctc_align|while|if|conditional_block\w*"
+)
+_ROWS_TO_COMPARE = 64
+_PART_INPUT_BYTES, _PART_OUTPUT_BYTES, _BATCH_BYTES = 2**28, 2**25, 2**25
+
+
+class Findings(NamedTuple):
+    alone_because: str  # why each row must run alone; empty if rows can share a batch
+    input_bytes: int  # of one row
+    output_bytes: int
+
+    def batch_size(self) -> int:
+        return _power_of_two(_BATCH_BYTES // max(self.input_bytes, self.output_bytes, 1), 32)
+
+    def part_rows(self, total: int) -> int:
+        """Few enough to fit in memory, to share among workers, and to lose little when a run is killed."""
+        fitting = min(_PART_INPUT_BYTES // (self.input_bytes or 1), _PART_OUTPUT_BYTES // (self.output_bytes or 1))
+        return _power_of_two(min(fitting, max(total // 16, 256)), 4096)
+
+
+def _power_of_two(limit: int, most: int) -> int:
+    return min(1 << max(limit, 1).bit_length() - 1, most)
+
+
+def try_rows(predictor: Predictor, items: Iterable[Rows | Failure], *, per_file: bool) -> Findings:
+    """Raises if not one of the rows runs."""
+    together = RowRunner.of(predictor, True)
+    singles = batches(items, 1)
+    cause = ""
+    for first in singles:
+        if isinstance(first, Failure):
+            cause = cause or first.cause
+            continue
+        is_padded = (together.fixed or 1) > 1 and not per_file and first.shape_key() is not None
+        try:
+            fed = stacked([first] * (together.fixed or 1)) if is_padded else first
+            output_bytes = sum(np.asarray(value).nbytes for value in predictor.run(fed.values)) // len(fed)
+            break
+        except ModelioError as error:
+            cause = cause or str(error)
+    else:
+        raise ModelioError(
+            f"Not one of the rows that were tried can run. The first fails: {cause}" if cause else "There are no rows."
+        )
+    others = (rows for rows in itertools.islice(singles, _ROWS_TO_COMPARE) if isinstance(rows, Rows))
+    reason = "each file is one feed" if per_file else _why_alone(together, first, others)
+    if reason and is_padded:
+        raise ModelioError(
+            f"The model takes exactly {together.fixed} rows, and its outputs cannot be shared out among them: {reason}. "
+            "Pass --per-file to feed each file whole, or give the model a batch of 1 with `modelio save --shape`."
+        )
+    return Findings(reason, first.nbytes, output_bytes)
+
+
+def _why_alone(runner: RowRunner, first: Rows, others: Iterable[Rows]) -> str:
+    predictor = runner.predictor
+    if first.shape_key() is None:
+        return "the inputs are sequences, or do not all have a batch axis"
+    if runner.fixed == 1:  # nothing shares a batch; the question is only whether the outputs' first axis can go
+        is_single = all(spec.shape[:1] == (1,) and not spec.lod_level for spec in predictor.outputs)
+        return "" if is_single and _agree(runner, [first]) else "an output has no row for each input"
+    if ops := [op for op in op_counts(predictor.program) if _DEPENDS_ON_VALUES.fullmatch(op)]:
+        return f"with op {ops[0]!r}, the size of an output can depend on the values"
+    alike = (rows for rows in others if rows.shape_key() == first.shape_key() and _differ(rows, first))
+    second = next((rows for rows in alike if isinstance(runner.run(rows)[0], Rows)), None) or _altered(first)
+    if not _agree(runner, [first, second, second, first, second][: runner.fixed]):
+        return "an output has no row for each input, or a row's result depends on the rest of its batch"
+    return ""
+
+
+def _differ(one: Rows, other: Rows) -> bool:
+    return any(not np.array_equal(value, other.values[name]) for name, value in one.values.items())
+
+
+def _altered(row: Rows) -> Rows:
+    """Another row that is valid wherever `row` is, as far as that can be told: integers may be indices."""
+    values = {
+        name: np.flip(value) / 2 if value.dtype.kind == "f" else np.flip(value) for name, value in row.values.items()
+    }
+    return Rows(row.positions, values)
+
+
+def _agree(runner: RowRunner, rows: list[Rows]) -> bool:
+    """Whether each row gives in one batch with the others what it gives by itself."""
+    try:
+        batch = runner.outputs(stacked(rows)).values
+        alone = {key: runner.outputs(row).values for key, row in {id(row): row for row in rows}.items()}
+    except ModelioError:
+        return False
+    tolerance = 1e-3 if runner.predictor.device == "cpu" else 1e-2
+    for number, row in enumerate(rows):
+        for name, value in alone[id(row)].items():
+            expected, found = (
+                value[0].astype("complex128" if value.dtype.kind == "c" else "float64"),
+                batch[name][number],
+            )
+            if expected.shape != found.shape:
+                return False
+            scale = np.abs(expected[np.isfinite(expected)]).max(initial=0) if value.dtype.kind not in "iub" else 0
+            if not np.allclose(found.astype(expected.dtype), expected, rtol=0, atol=tolerance * scale, equal_nan=True):
+                return False
+    return True

@@ -1,0 +1,35 @@
+"""`modelio view`"""
+
+from __future__ import annotations
+
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from modelio.cli.common import PATH, force_option, params_option, safe
+
+
+@click.command("view")
+@click.argument("model", type=PATH)
+@click.option("--output", "-o", type=PATH, metavar="FILE.html", help="[default: the model's name, in this folder]")
+@params_option
+@force_option
+def command(model: Path, output: Path | None, params: Path | None, force: bool) -> None:
+    """Draw MODEL as one web page that works offline: layers, shapes, weights, and the places to cut."""
+    from modelio.converters.view import page_of
+    from modelio.formats.atomic import check_destination, write_bytes
+    from modelio.formats.reading import attach_weights, read_structure
+    from modelio.formats.weights import MissingWeightsError
+
+    output = output or Path(f"{model.absolute().stem or 'model'}.html")
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise click.BadParameter("the file's name must end in .html.", param_hint="--output")
+    check_destination(output, force)
+    program = read_structure(model, weights_given=params is not None)
+    with suppress(MissingWeightsError):  # only their names, from .pdiparams.info, are of use
+        attach_weights(program, params)
+    split = shlex.join(["modelio", "split", str(model), *(["--params", str(params)] if params else [])])
+    write_bytes(output, page_of(program, str(model), split).encode(), overwrite=force)
+    click.echo(safe(output))
