@@ -11,12 +11,14 @@ import numpy as np
 
 from modelio import dtypes
 from modelio.converters.onnx.graph import HOST_DOMAIN, OPSET, Lowered, Tensor
+from modelio.converters.onnx.opsets import check_opset, to_opset
 from modelio.converters.onnx.pipeline import build_graph
 from modelio.converters.onnx.rewrites import Target
 from modelio.converters.onnx.serialize import Location, serialize
 from modelio.errors import ModelioWarning, UnsupportedError
 from modelio.formats import as_program
 from modelio.formats.atomic import atomic_files, check_destination
+from modelio.formats.locate import as_path
 from modelio.program import Program
 
 INLINE_BYTES = 2**31 - 2**26  # protobuf stops at 2 GiB, and the nodes need room too
@@ -37,16 +39,17 @@ def export_onnx(
 ) -> None:
     """Write a model as standard ONNX. Weights past 2 GB go to a second file, `<path>.data`.
 
+    `opset` is from 13 to 21; if the model does not fit it, the error names the op and the opset that it needs.
     `fetch` names the variables to output in place of the model's own outputs; "x@GRAD" needs `loss`.
     `fp16` computes in half precision, except in sensitive ops; inputs and outputs keep their dtypes.
     """
-    check_destination(Path(path), overwrite)
-    write_onnx(export_graph(as_program(model), opset, fp16, fetch, loss), Path(path), opset, overwrite)
+    path = as_path(path)
+    check_destination(path, overwrite)
+    write_onnx(export_graph(as_program(model), opset, fp16, fetch, loss), path, opset, overwrite)
 
 
 def export_graph(program: Program, opset: int, fp16: bool, fetch: Sequence[str] | None, loss: str | None) -> Lowered:
-    if opset != OPSET:
-        raise UnsupportedError(f"Opset {opset} is not supported; use {OPSET}.")
+    check_opset(opset)
     lowered = build_graph(program, Target("standard", fp16), [fetch] if isinstance(fetch, str) else fetch, loss)
     on_host = {
         node.origin.op: node.origin for node in lowered.graph.walk() if node.domain == HOST_DOMAIN and node.origin
@@ -64,6 +67,7 @@ def export_graph(program: Program, opset: int, fp16: bool, fetch: Sequence[str] 
             raise UnsupportedError(f"Output {port.name!r} of {_complex_source(tensor)} is complex. {_COMPLEX_ADVICE}")
         if tensor.shape is None:
             raise UnsupportedError(f"The rank of output {port.name!r} changes from run to run, which ONNX forbids.")
+    to_opset(lowered.graph, opset)
     for message in lowered.warnings:
         warnings.warn(message, ModelioWarning, stacklevel=3)
     return lowered

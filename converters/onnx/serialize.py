@@ -14,8 +14,6 @@ from modelio import dtypes
 from modelio.converters.onnx import protos
 from modelio.converters.onnx.graph import OPSET, Graph, Node, Tensor
 
-IR_VERSION = 10  # the first with opset 21
-
 
 class Location(NamedTuple):
     """Where a constant's bytes lie outside the model."""
@@ -38,7 +36,8 @@ def serialize(
     opset: int = OPSET,
 ) -> Serialized:
     """Inputs are called by their `name`. `place` says which constants are external data, and where."""
-    model = onnx.ModelProto(ir_version=IR_VERSION, producer_name="modelio", producer_version=modelio.__version__)
+    ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+    model = onnx.ModelProto(ir_version=ir_version, producer_name="modelio", producer_version=modelio.__version__)
     writer = _Writer(model.graph, place, {*output_names, *(tensor.name for tensor in graph.inputs)})
     writer.names.update((tensor, tensor.name) for tensor in graph.inputs)
     writer.write_graph(graph, model.graph, output_names)

@@ -4,50 +4,98 @@ from __future__ import annotations
 
 import warnings
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from modelio import __version__
 from modelio.cli.common import PATH, force_option, format_size, params_option, safe
-from modelio.cli.running import fetch_options, input_option, read_inputs
+from modelio.cli.running import fetch_options, image_options, input_option, read_inputs, together
 from modelio.errors import ModelioError, ModelioWarning
+
+if TYPE_CHECKING:
+    from modelio.converters.onnx.graph import Lowered
+    from modelio.program import Program
+
+_DEFAULT_OPSET = 21
+_OLDEST_OF_PADDLE2ONNX = 7
+_WITHOUT_EFFECT = "enable_dist_prim_all enable_verbose enable_dev_version optimize_tool".split()
+
+_paddle2onnx_options = together(
+    click.option("--model_dir", "-m", type=PATH, metavar="DIR", help="paddle2onnx's way to give MODEL."),
+    click.option("--model_filename", "-mf", metavar="NAME", help="The program file in --model_dir."),
+    click.option("--params_filename", "-pf", metavar="NAME", help="The weights file in --model_dir."),
+    click.option("--opset_version", "-ov", type=int, help="As --opset, but 7 to 12 give the oldest that fits."),
+    click.option("--enable_auto_update_opset", type=bool, help="Take a later opset if the model needs one."),
+    click.option("--enable_onnx_checker", type=bool, help="Run ONNX's checker.  [default: with --model_dir]"),
+    click.option("--export_fp16_model", type=bool, hidden=True),
+    click.option(
+        "--deploy_backend", "-d", type=click.Choice(["onnxruntime", "others"]), hidden=True, expose_value=False
+    ),
+    *(click.option(f"--{name}", hidden=True, expose_value=False) for name in _WITHOUT_EFFECT),
+    click.version_option(__version__, "--version", "-v", prog_name="modelio", hidden=True),
+)
 
 
 @click.command("export")
-@click.argument("model", type=PATH)
+@click.argument("model", type=PATH, required=False)
 @params_option
-@click.option("--output", "-o", type=PATH, required=True, metavar="FILE.onnx", help="The file to write.")
-@click.option("--opset", type=int, default=21, show_default=True, help="The ONNX opset.")
+@click.option("--output", "-o", "--save_file", "-s", type=PATH, required=True, metavar="FILE.onnx", help="To write.")
+@click.option("--opset", type=int, help=f"The ONNX opset, 13 to 21.  [default: {_DEFAULT_OPSET}]")
 @click.option("--fp16", is_flag=True, help="Compute in half precision, except in sensitive ops.")
 @fetch_options
 @input_option
+@image_options
 @force_option
+@_paddle2onnx_options
 def command(
-    model: Path,
+    model: Path | None,
     params: Path | None,
     output: Path,
-    opset: int,
+    opset: int | None,
     fp16: bool,
     fetch: tuple[str, ...],
     loss: str | None,
     inputs: tuple[str, ...],
     force: bool,
+    model_dir: Path | None,
+    model_filename: str | None,
+    params_filename: str | None,
+    opset_version: int | None,
+    enable_auto_update_opset: bool | None,
+    enable_onnx_checker: bool | None,
+    export_fp16_model: bool | None,
+    **image: Any,
 ) -> None:
     """Export MODEL as standard ONNX, and run the file once: on made-up inputs, or on those given with -i."""
-    from modelio.converters.onnx.export import export_graph, write_onnx
+    from modelio.converters.onnx.export import write_onnx
     from modelio.formats import load
     from modelio.formats.atomic import check_destination
+    from modelio.formats.locate import as_path
     from modelio.infer.feeds import specs_of
     from modelio.infer.made_up_feeds import candidates
     from modelio.infer.trial_run import try_file
 
-    check_destination(output, force)
-    lowered = export_graph(load(model, params), opset, fp16, fetch or None, loss)
+    base = model or model_dir
+    if base is None or (model and model_dir):
+        raise click.UsageError("Name the model once: as MODEL, or with --model_dir.")
+    if (params and params_filename) or (opset is not None and opset_version is not None):
+        raise click.UsageError("--params_filename is --params, and --opset_version is --opset: give only one of each.")
+    check_destination(output := as_path(output), force)
+    program = load(base / (model_filename or ""), base / params_filename if params_filename else params)
+    asked = next(value for value in (opset, opset_version, _DEFAULT_OPSET) if value is not None)
+    may_rise = enable_auto_update_opset
+    if may_rise is None:
+        may_rise = opset_version is not None and opset_version < 13
+    lowered, opset = _lower(program, asked, may_rise, fp16 or bool(export_fp16_model), fetch or None, loss)
     specs = specs_of(lowered.inputs)
-    attempts = [read_inputs(inputs, specs)] if inputs else candidates(specs)
+    attempts = [read_inputs(inputs, specs, program, **image)] if inputs else candidates(specs)
     outcome = "It ran in ONNX Runtime."
 
     def check(path: Path) -> None:
         nonlocal outcome
+        if enable_onnx_checker or (enable_onnx_checker is None and model_dir):
+            _run_checker(path)
         cause = try_file(path, lowered, attempts)
         if cause and inputs:
             raise ModelioError(f"The exported model fails on the given inputs, so nothing was written: {cause}")
@@ -59,3 +107,33 @@ def command(
     files = write_onnx(lowered, output, opset, force, check)
     written = " and ".join(f"{safe(file)} ({format_size(file.stat().st_size)})" for file in files)
     click.echo(f"Wrote {written}, opset {opset}. {outcome}")
+
+
+def _lower(
+    program: Program, opset: int, may_rise: bool, fp16: bool, fetch: tuple[str, ...] | None, loss: str | None
+) -> tuple[Lowered, int]:
+    from modelio.converters.onnx.export import export_graph
+    from modelio.converters.onnx.opsets import OLDEST_OPSET, OpsetError
+
+    if may_rise and _OLDEST_OF_PADDLE2ONNX <= opset < OLDEST_OPSET:
+        warnings.warn(
+            f"Opset {opset} is older than modelio writes; trying {OLDEST_OPSET}.", ModelioWarning, stacklevel=1
+        )
+        opset = OLDEST_OPSET
+    while True:
+        try:
+            return export_graph(program, opset, fp16, fetch, loss), opset
+        except OpsetError as error:
+            if not may_rise:
+                raise
+            warnings.warn(f"{error} Doing so.", ModelioWarning, stacklevel=1)
+            opset = error.needed
+
+
+def _run_checker(path: Path) -> None:
+    import onnx
+
+    try:
+        onnx.checker.check_model(path)
+    except onnx.checker.ValidationError as error:
+        raise ModelioError(f"ONNX's checker rejects the exported model, so nothing was written: {error}") from None

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return lambda command: functools.reduce(lambda decorated, option: option(decorated), reversed(options), command)
 
 
@@ -47,18 +47,18 @@ def _numbers(_context: click.Context, option: click.Parameter, text: str | None)
 input_option = click.option(
     "--input", "-i", "inputs", multiple=True, metavar="[NAME=]FILE", help="A .npy, .npz or image file to feed."
 )
-fetch_options = _together(
+fetch_options = together(
     click.option("--fetch", multiple=True, metavar="VAR", help="A variable to give in place of the outputs."),
     click.option("--loss", metavar="VAR", help="The variable whose gradients `--fetch x@GRAD` gives."),
 )
-image_options = _together(
+image_options = together(
     click.option("--resize", callback=_size, metavar="HxW", help="Image size.  [default: the model's, if fixed]"),
     click.option("--mean", callback=_numbers, metavar="M[,M,M]", help="Subtracted from pixels scaled to 0..1."),
     click.option("--std", callback=_numbers, metavar="S[,S,S]", help="What they are then divided by."),
     click.option("--channel-order", type=click.Choice(["rgb", "bgr"], case_sensitive=False), help="[default: rgb]"),
     click.option("--ignore-yml", is_flag=True, default=None, help="Do not follow the yml file beside the model."),
 )
-device_options = _together(
+device_options = together(
     click.option("--device", default="auto", show_default=True, metavar="D", help="auto, cpu, cuda or cuda:N."),
     click.option("--threads", type=click.IntRange(min=1), help="CPU threads.  [default: one per core]"),
     click.option("--precision", type=click.Choice(["fp32", "fp16"]), default="fp32", help="fp16 is for CUDA."),

@@ -62,6 +62,6 @@ def _cause(error: Exception) -> str:
         "GatedRepoError": "the repository is gated. Ask for access on its page, then set HF_TOKEN.",
         "RepositoryNotFoundError": "there is no such repository, or it is private and HF_TOKEN gives no access.",
         "RevisionNotFoundError": "the repository has no such revision.",
-        "LocalEntryNotFoundError": "it is not in the cache, and the Hub is out of reach. See HF_ENDPOINT and HF_HUB_OFFLINE.",
+        "LocalEntryNotFoundError": "it is not cached, and the Hub is out of reach. Check HF_ENDPOINT.",
     }
     return causes.get(type(error).__name__) or " ".join(str(error).split())[:300]

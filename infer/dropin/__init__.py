@@ -1,0 +1,1 @@
+"""The classes behind `modelio.inference`, with the names and behaviour of `paddle.inference`."""
