@@ -9,7 +9,7 @@ import re
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any
@@ -104,10 +104,13 @@ class Runner:
             self._outcomes[site].add(frozenset(outcomes))
         return run
 
-    def moving_gauges(self) -> dict[tuple[Site, int], bool]:
+    def moving_gauges(self, also_at: Collection[Place] = ()) -> dict[tuple[Site, int], bool]:
         """The comparisons and loops whose numbers depend on the input, and whether those are whole."""
-        moving = {gauge: gaps for gauge, gaps in self._first_gaps.items() if len(gaps) > 1}
-        return {gauge: all(float(gap).is_integer() for gap in gaps) for gauge, gaps in moving.items()}
+        return {
+            gauge: all(float(gap).is_integer() for gap in gaps)
+            for gauge, gaps in self._first_gaps.items()
+            if len(gaps) > 1 or gauge[0].place in also_at
+        }
 
     def steered(self) -> set[Site]:
         """The conditions, assertions and loops that the input has a say in."""

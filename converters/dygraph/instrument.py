@@ -169,6 +169,10 @@ class Recorder:
         outcome = "after" if self._sites[index].kind == "loop" else self._last.get((index, id(frame)), "")
         self._join(index, outcome, names, frame.f_locals)
 
+    def chosen(self, index: int, value: Any) -> Any:
+        self._join(index, self._last.get((index, id(sys._getframe(1))), ""), ("",), {"": value})
+        return value
+
     def _join(self, index: int, outcome: str, names: tuple[str, ...], variables: Mapping[str, Any]) -> None:
         for name in names:
             held = self.kind_of(variables[name]) if name in variables else "unset"
@@ -229,8 +233,7 @@ class _Rewriter(ast.NodeTransformer):
         return [node, self._statement("leave", node, self._tested(node, "if"), names)]
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
-        self._tested(node, "if")
-        return node
+        return self._call("chosen", node, self._tested(node, "if"), node)
 
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
         self._tested(node, "assert")

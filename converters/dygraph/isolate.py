@@ -11,6 +11,7 @@ import re
 import signal
 import sys
 import tempfile
+import threading
 import time
 import traceback
 import warnings
@@ -22,7 +23,7 @@ from modelio.converters.dygraph.source import Place
 from modelio.errors import ModelioError
 
 T = TypeVar("T")
-TIME_LIMIT = 1800.0  # seconds
+TIME_LIMIT = 900.0  # seconds
 _TIMED_OUT = "did not finish"
 _STACK_LINE = re.compile(r'File "(.+)", line (\d+) in ')
 
@@ -43,13 +44,14 @@ class Child(Generic[T]):
         self._folder = tempfile.TemporaryDirectory(prefix="modelio-")
         self._result, self._log = Path(self._folder.name, "result"), Path(self._folder.name, "log")
         self._limit, self._start = time_limit, time.monotonic()
-        generator = random.getstate()
+        generator, parent = random.getstate(), os.getpid()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads alive
             self._pid = os.fork()
         if self._pid == 0:
             try:
                 random.setstate(generator)  # fork reseeds it
+                threading.Thread(target=_end_with, args=[parent], daemon=True).start()
                 self._serve(job)
             finally:
                 os._exit(0)
@@ -111,6 +113,12 @@ class Child(Generic[T]):
                 os.waitpid(self._pid, 0)
             self._pid = 0
         self._folder.cleanup()
+
+
+def _end_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
 
 
 class Inline(Generic[T]):

@@ -106,10 +106,12 @@ class Search:
 
     def _goals(self) -> list[tuple[Gauge, int]]:
         """The signs that a comparison of input-dependent numbers has yet to take."""
-        if not self.runner.steered():
+        steered = {site.place for site in self.runner.steered()}
+        if not steered:
             return []
         goals = []
-        for gauge, whole in self.runner.moving_gauges().items():
+        # The right side of an `and` may have been reached too seldom to be seen moving.
+        for gauge, whole in self.runner.moving_gauges(also_at=steered).items():
             for sign in (1, -1, 0) if whole or gauge[0].kind == "equal" else (1, -1):
                 if not {(True, (gauge, sign)), (False, (gauge, sign))} & self._seen:
                     goals.append((gauge, sign))

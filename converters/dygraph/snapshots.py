@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import numbers
+import operator
 import random
 import types
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -44,12 +46,14 @@ class Snapshots:
         return prints
 
     def _fingerprint(self, value: Any) -> Hashable:
-        if value is None or isinstance(value, numbers.Number | str | bytes):
+        if value is None or isinstance(value, numbers.Number | str | bytes | itertools.count):
             return repr(value)
         if isinstance(value, np.ndarray):
             return value.shape, hash(value.flat[: _MAX_BYTES // max(value.itemsize, 1)].tobytes())
         if isinstance(value, list | tuple | set | dict | collections.deque):
             return type(value).__name__, len(value)
+        if isinstance(value, Iterator):
+            return operator.length_hint(value)
         version = self._tensor_version(value)
         return type(value).__name__ if version is None else version
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import mmap
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -32,6 +32,13 @@ class Study:
     branches: list[Branch]
     # The runs that eager mode refuses for a reason that the graph must share, with that reason.
     refusals: list[tuple[Run, Suspect]] = field(default_factory=list)
+    constant: list[Branch] = field(default_factory=list)  # conditions in which the input seemed to have no say
+
+    def add_conditions(self, lines: Collection[Place | None]) -> None:
+        """Count the conditions that the capture made branches of, whatever they seemed to be, and note the gaps."""
+        self.branches += [branch for branch in self.constant if Place(branch.file, branch.line) in lines]
+        self.branches.sort(key=lambda branch: (branch.file, branch.line))
+        self.suspects += _unreached(self.branches, self.runs)
 
 
 class Progress:
@@ -71,10 +78,15 @@ def study(subject: Subject, examples: Sequence[Sequence[np.ndarray]], progress: 
         *runner.suspects,
     ]
     branches = _branches(steered, runs)
-    suspects += [*_unreached(branches, runs), *_unvaried(space, runs, subject.definition)]
+    lines = {site.place for site in steered}
+    others = {site for run in runs for site in run.record.outcomes if site.kind == "if" and site.place not in lines}
+    suspects += _unvaried(space, runs, subject.definition)
+    if any(_differ(run, again) for run in runs for again in run.rehearsals):
+        message = "two eager calls on one input differ"
+        suspects.append(Suspect("state-mutation", subject.definition, message, Weight.HINT, quiet=True))
     if any(run.noisy for run in runs):
         suspects.append(Suspect("random-op", subject.definition, "the model draws random numbers", Weight.NOTE))
-    return Study(runs, one_per_line(suspects), branches, list(_refusals(runs, suspects)))
+    return Study(runs, one_per_line(suspects), branches, list(_refusals(runs, suspects)), _branches(others, runs))
 
 
 def rerun(subject: Subject, inputs: Sequence[Sequence[np.ndarray]]) -> list[Run]:
@@ -83,6 +95,10 @@ def rerun(subject: Subject, inputs: Sequence[Sequence[np.ndarray]]) -> list[Run]
     runner = Runner(subject, recorder)
     with recorder, subject.eager(runner.report):
         return [runner.run(item) for item in inputs]
+
+
+def _differ(run: Run, other: Run) -> bool:
+    return not run.noisy and not all(map(np.array_equal, run.outputs, other.outputs))
 
 
 def _flows(runner: Runner) -> list[tuple[str, Flow]]:
@@ -152,14 +168,16 @@ def _join_suspects(
         (file, node.lineno, node.col_offset): (node, flow)
         for file, flow in flows
         for node in flow.nodes
-        if isinstance(node, ast.If | ast.For | ast.While)
+        if isinstance(node, ast.If | ast.IfExp | ast.For | ast.While)
     }
     for (site, name), by_outcome in sorted(held.items()):
         if site not in steered or site[:3] not in statements:
             continue
         node, flow = statements[site[:3]]
         first, second = (by_outcome[side] for side in (("true", "false") if site.kind == "if" else ("before", "after")))
-        if not first or not second or first == second or not read_after(node, name, flow.nodes):
+        if not first or not second or first == second:
+            continue
+        if not isinstance(node, ast.IfExp) and not read_after(node, name, flow.nodes):
             continue
         one, other = min(first - second or first), min(second - first or second)
         if site.kind == "loop":
@@ -173,13 +191,13 @@ def _join_suspects(
                 "one-branch-variable", site.place, f"`{name}` is assigned in one arm only, and used afterwards"
             )
         else:
-            message = f"`{name}` is {one} when this holds, and {other} when it does not"
+            message = f"{f'`{name}`' if name else 'the value'} is {one} when this holds, and {other} when it does not"
             yield Suspect("branch-mismatch", site.place, message, quiet=True)
     for site in sorted(steered):
         results: dict[str, set[str]] = defaultdict(set)
         for run in runs:
             if run.accepted and len(outcomes := run.record.outcomes.get(site, set())) == 1:
-                results[min(outcomes)].add(", ".join(map(runner.recorder.kind_of, map(_as_tensor, run.outputs))))
+                results[min(outcomes)].add(", ".join(map(_output_kind, run.outputs)))
         if results["true"] and results["false"] and results["true"].isdisjoint(results["false"]):
             message = (
                 f"the result is {min(results['true'])} when this holds, and {min(results['false'])} when it does not"
@@ -187,8 +205,8 @@ def _join_suspects(
             yield Suspect("branch-mismatch", site.place, message)
 
 
-def _as_tensor(output: object) -> object:
-    return f"{output.dtype} of rank {output.ndim}" if isinstance(output, np.ndarray) else output
+def _output_kind(output: object) -> str:
+    return f"{output.dtype} of rank {output.ndim}" if isinstance(output, np.ndarray) else type(output).__name__
 
 
 def _branches(steered: set[Site], runs: list[Run]) -> list[Branch]:

@@ -24,6 +24,7 @@ class Capture:
     path: Path | None = None
     failure: Suspect | None = None
     suspects: list[Suspect] = field(default_factory=list)
+    conditions: set[Place | None] = field(default_factory=set)  # the lines that became branches of the graph
     may_be_chance: bool = False  # whether another try may not fail
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -38,7 +39,7 @@ def culprits(failure: Failure, suspects: Sequence[Suspect], passing: Sequence[Ru
         ran_when_right = {place for run in passing for place in run.record.lines}
         # A line that only the right runs executed can be at fault too: the graph may always execute it.
         involved = [item for item in suspects if item.place in ran | ran_when_right or item.kind == "loop-semantics"]
-        tiers = [_likely(involved), _likely(suspects), _loud(involved), involved]
+        tiers = [_likely(involved), _likely(suspects), _loud(involved), involved, suspects]
     else:
         place = failure.symptom.place
         here = [suspect for suspect in suspects if place is not None and suspect.place == place]
@@ -50,8 +51,14 @@ def culprits(failure: Failure, suspects: Sequence[Suspect], passing: Sequence[Ru
         elif failure.symptom.kind not in ("capture-failed", "crash"):  # the tracer's own refusals are exact
             tiers = []
         else:
-            tiers = [_likely(here), _loud(here), earlier, _likely(escapes)]
+            lists = [item for item in elsewhere if item.kind == "container-mutation" and _share_a_name(item, place)]
+            tiers = [_likely(here), _loud(here), earlier, _likely(escapes), here, lists]
     return next(filter(None, tiers), [])
+
+
+def _share_a_name(suspect: Suspect, place: Place) -> bool:
+    """Whether a line mentions the variable that a suspect's line starts with."""
+    return suspect.place is not None and re.findall(r"\w+", suspect.place.text())[0] in re.findall(r"\w+", place.text())
 
 
 def _likely(suspects: Sequence[Suspect]) -> list[Suspect]:

@@ -50,6 +50,7 @@ class Trial:
             with self.start(functools.partial(self.subject.capture, Path(name))) as capturing:
                 eager = self._study()
                 captured = self._captured(capturing.result, Path(name))
+            eager.add_conditions(captured.conditions)
             self.suspects = _merged(eager.suspects, captured.suspects)
             program = None
             if self._eager_works(eager.runs) and captured.failure is not None:

@@ -45,6 +45,7 @@ class Graph:
         self.params: dict[str, np.ndarray] = {}
         self.programs: list[object] = []  # the called models, whose parameters get a prefix each
         self.statement: Place | None = None
+        self.conditions: set[Place | None] = set()
         self._count = 0
 
     @contextlib.contextmanager

@@ -42,8 +42,13 @@ class Interpreter:
 
     # What rewritten expressions call:
 
-    truth = staticmethod(control.truth)
     slice = slice
+
+    def truth(self, value: Any) -> Tracer | bool:
+        test = control.truth(value)
+        if isinstance(test, Tracer):
+            current().conditions.add(current().line())
+        return test
 
     def read(self, value: Any, name: str) -> Any:
         if isinstance(value, Unusable):

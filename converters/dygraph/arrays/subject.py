@@ -66,7 +66,7 @@ class FunctionSubject(Subject):
         except Exception as error:
             place = source.raised_at(error) or graph.statement
             return Capture(failure=Suspect("capture-failed", place, f"tracing failed: {source.describe(error)}"))
-        return Capture(folder / "model.json")
+        return Capture(folder / "model.json", conditions=graph.conditions)
 
 
 def _stable(argsort: Callable[..., Any]) -> Callable[..., Any]:

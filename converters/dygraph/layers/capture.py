@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dis
 import inspect
 import json
 import re
@@ -13,7 +14,7 @@ from types import FrameType
 from typing import Any
 
 import paddle
-from paddle.jit.dy2static import origin_info, program_translator, utils
+from paddle.jit.dy2static import convert_operators, origin_info, program_translator, utils
 from paddle.jit.dy2static.error import ERROR_DATA
 
 from modelio.converters.dygraph import source
@@ -23,6 +24,8 @@ from modelio.converters.dygraph.source import Place
 from modelio.converters.dygraph.subject import Capture
 
 _LINE_MAP = "lines.jsonl"
+_ITERATING = {"FOR_ITER", "CALL", "PRECALL", "CALL_FUNCTION_EX", "LIST_EXTEND", "CONTAINS_OP", "UNPACK_EX"}
+_MOST_UNPACKED = 32
 _INTERNAL_ERROR = re.compile(r"/pir/(include|src)/core/")  # an error from the IR's own bookkeeping
 
 
@@ -38,11 +41,11 @@ class _Unconverted(paddle.nn.Layer):
 
 
 def capture(model: Any, function: Callable[..., Any], arguments: list[Any], folder: Path) -> Capture:
-    """Save a layer or function; `arguments` holds Paddle's input specs."""
+    """Save a layer whose `forward` is `function`; `arguments` holds Paddle's input specs."""
     result = Capture()
-    if isinstance(model, paddle.nn.Layer) and not _has_source(function):
+    if not _has_source(function):
         model, arguments = _Unconverted(model), [arguments]
-    with _watching(result.suspects.append, folder):
+    with _watching(result, folder):
         try:
             source.call_model(paddle.jit.save, model, str(folder / "model"), input_spec=arguments)
         except (Exception, SystemExit) as error:
@@ -92,7 +95,9 @@ def _failure(error: BaseException, folder: Path) -> Suspect:
 
 
 @contextlib.contextmanager
-def _watching(report: Callable[[Suspect], None], folder: Path) -> Iterator[None]:
+def _watching(result: Capture, folder: Path) -> Iterator[None]:
+    report = result.suspects.append
+
     def line_of(frame: FrameType) -> Place | None:
         place = source.place_of(frame)
         if (origin := origin_info.global_origin_info_map.get(place)) is not None:
@@ -124,6 +129,28 @@ def _watching(report: Callable[[Suspect], None], folder: Path) -> Iterator[None]
 
         return property(shape, original.fset)
 
+    def index_hook(original: Callable[..., Any]) -> Callable[..., Any]:
+        # Python iterates by indexing until that fails, which on a dynamic dimension it never does.
+        def index(value: Any, item: Any) -> Any:
+            caller = sys._getframe(1)
+            is_iterating = dis.opname[caller.f_code.co_code[caller.f_lasti]] in _ITERATING
+            if type(item) is int and item > _MOST_UNPACKED and is_iterating and value.shape[0] == -1:
+                message = "Python iterates over a dynamic dimension here, and would never stop"
+                if (frame := source.user_frame(caller)) is not None:
+                    report(Suspect("dynamic-dim-as-int", line_of(frame), message))
+                raise TypeError("a dynamic dimension has no length")
+            return original(value, item)
+
+        return index
+
+    def branch_hook(original: Callable[..., Any]) -> Callable[..., Any]:
+        def branch(*args: Any, **kwargs: Any) -> Any:
+            if (frame := source.user_frame()) is not None:
+                result.conditions.add(line_of(frame))
+            return original(*args, **kwargs)
+
+        return branch
+
     def keep_line_map(original: Callable[..., Any]) -> Callable[..., Any]:
         # On disk, where it outlives a crash.
         written: set[Any] = set()
@@ -143,6 +170,8 @@ def _watching(report: Callable[[Suspect], None], folder: Path) -> Iterator[None]
     with (
         patched(value_type, "__bool__", truth_hook),
         patched(value_type, "shape", shape_hook),
+        patched(value_type, "__getitem__", index_hook),
+        patched(convert_operators, "_run_paddle_cond", branch_hook),
         patched(program_translator, "create_and_update_origin_info_map", keep_line_map),
         patched(utils, "get_temp_dir", lambda _: lambda: str(folder)),
     ):

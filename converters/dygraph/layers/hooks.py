@@ -116,9 +116,9 @@ def eval_mode(layer: Any, definition: Place | None, report: Report) -> Iterator[
 
         return dropout
 
-    for part in affected:
-        part.register_forward_pre_hook(on_call)
-    with patched(paddle._C_ops, "dropout", dropout_off):
+    with patched(paddle._C_ops, "dropout", dropout_off), contextlib.ExitStack() as stack:
+        for part in affected:
+            stack.callback(part.register_forward_pre_hook(on_call).remove)
         yield
 
 

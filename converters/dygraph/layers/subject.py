@@ -53,10 +53,13 @@ class LayerSubject(Subject):
         original, generator = self.model, paddle.get_rng_state()
         if os.getpid() == self.owner:
             self.model = copy.deepcopy(original)
+        modes = [(part, part.training) for part in self._as_layer().sublayers()]  # a function's layers are not copied
         try:
             yield
         finally:
             self.model = original
+            for part, training in modes:
+                part.training = training
             paddle.set_rng_state(generator)
 
     @contextlib.contextmanager
@@ -71,24 +74,28 @@ class LayerSubject(Subject):
             yield
 
     def _as_layer(self) -> Any:
-        owner = getattr(self.model, "__self__", self.model)
-        return owner if isinstance(owner, paddle.nn.Layer) else paddle.nn.Layer()
+        """The layer itself; for a function or method, a new one that holds the layers which it names."""
+        if isinstance(self.model, paddle.nn.Layer):
+            return self.model
+        function, holder = _undecorated(self.model), paddle.nn.Layer()
+        named = [getattr(function, "__self__", None)]
+        if inspect.isfunction(function):
+            outer = inspect.getclosurevars(function)
+            named += [*outer.nonlocals.values(), *outer.globals.values()]
+        for index, part in enumerate(named):
+            if isinstance(part, paddle.nn.Layer):
+                holder.add_sublayer(f"part{index}", part)
+        holder.forward = function
+        return holder
 
     def capture(self, folder: Path) -> Capture:
         specs = [paddle.static.InputSpec(spec.dims, spec.dtype, spec.name) for spec in self.signature.specs]
         with self._own_model(), patched(ProgramTranslator(), "enable_to_static", lambda _: True):
-            model: Any = self._as_layer()
-            model.eval()
-            if (
-                inspect.ismethod(self.model) and self.model.__self__ is model
-            ):  # a method: save it as its layer's forward
-                model.forward = self.model
-            elif model is not self.model:
-                model = _undecorated(self.model)
-            # An earlier `to_static` would impose its own input spec.
-            if isinstance(getattr(model, "forward", None), StaticFunction):
-                model.forward = _undecorated(model.forward)
-            return capture.capture(model, self._function, self.signature.arguments(specs), folder)
+            layer = self._as_layer()
+            layer.eval()
+            if isinstance(layer.forward, StaticFunction):  # it would impose its own input spec
+                layer.forward = _undecorated(layer.forward)
+            return capture.capture(layer, self._function, self.signature.arguments(specs), folder)
 
     def locate(self, stack: Sequence[Place], folder: Path) -> Place | None:
         return capture.locate(stack, folder)
@@ -114,7 +121,8 @@ class LayerSubject(Subject):
             return value._sub_layers
         own = {name: item for name, item in vars(value).items() if name not in self._layer_members}
         parts = [own.pop(name) for name in ("_parameters", "_buffers", "_sub_layers")]
-        return {name: item for part in (own, *parts) for name, item in part.items()}
+        shared = [vars(kind) for kind in reversed(type(value).__mro__) if not kind.__module__.startswith("paddle.")]
+        return {name: item for part in (*shared, own, *parts) for name, item in part.items()}
 
     def native_runner(self, path: Path) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
         def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
