@@ -79,6 +79,7 @@ def _stretches(items: list[_Item], widths: Sequence[int]) -> list[_Item]:
             end = min(ends, key=lambda end: (widths[items[end - 1].last], abs(end - start - aim)))
         run, start = items[start:end], end
         names = [name for item in run for name in (item.first_name, item.last_name) if name] or [""]
-        tree = {"name": " … ".join(dict.fromkeys([names[0], names[-1]])), "children": [item.tree for item in run]}
+        label = f"{names[0]} … {names[-1]}" if names[0] != names[-1] else names[0] and f"{names[0]} …"
+        tree = {"name": label, "children": [item.tree for item in run]}
         stretches.append(run[0] if len(run) == 1 else _Item(tree, run[-1].last, names[0], names[-1]))
     return stretches

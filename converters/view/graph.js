@@ -48,7 +48,7 @@ function linked(entry, parent) {
 function connect(source, target) {
   const link = (group, from, to) => {
     const key = [from, to].map((end) => (typeof end === "string" ? end : group.children.indexOf(end))).join();
-    if (!group.links.has(key)) group.links.set(key, { key, pairs: [] });
+    if (!group.links.has(key)) group.links.set(key, { pairs: [] });
     group.links.get(key).pairs.push([source, target]);
   };
   let [from, to] = [source, target];
@@ -92,20 +92,14 @@ function linesOf(item) {
   return [item.name, (details ?? [item.kind, result.dtype, shape]).filter(Boolean).join(" · ")].map(clipped);
 }
 
-function measure(item) {
-  if (item.width) return;
-  item.lines ??= linesOf(item);
-  const name = widthOf(item.lines[0], "600 12px") + (item.children ? 14 : 0), detail = widthOf(item.lines[1], "11px");
-  if (!item.open) {
-    Object.assign(item, { width: Math.max(name, detail, 50) + 28, height: 2 * LINE + 10 });
-    return;
-  }
-  item.children.forEach(measure);
-  const boxes = item.children.map(({ width, height }, number) => ({ v: String(number), width, height }));
-  const edges = [...item.links.values()].map((link) => {
-    const [v, w] = link.key.split(",");
-    return { v, w, link };
-  });
+// A model repeats its layers, so most layouts have been made before.
+const layouts = new Map();
+
+function laidOut(items, keys) {
+  const signature = [items.map(({ width, height }) => [width, height]), keys].join("|");
+  if (layouts.has(signature)) return layouts.get(signature);
+  const boxes = items.map(({ width, height }, number) => ({ v: String(number), width, height }));
+  const edges = keys.map((key) => ({ v: key.split(",")[0], w: key.split(",")[1], key }));
   const pins = ["in", "out"].filter((pin) => edges.some(({ v, w }) => v === pin || w === pin));
   boxes.push(...pins.map((v) => ({ v, width: 6, height: 6 })));
   dagre.layout(boxes, edges, { nodesep: 22, edgesep: 10, ranksep: 22 }, {});
@@ -114,6 +108,20 @@ function measure(item) {
   const points = [...corners, ...edges.flatMap((edge) => edge.points)];
   const [left, right, top, bottom] = ["x", "y"].flatMap((axis) =>
     [Math.min, Math.max].map((pick) => points.reduce((best, point) => pick(best, point[axis]), points[0]?.[axis] ?? 0)));
+  layouts.set(signature, { boxes, edges, left, right, top, bottom });
+  return layouts.get(signature);
+}
+
+function measure(item) {
+  if (item.width) return;
+  item.lines ??= linesOf(item);
+  const name = widthOf(item.lines[0], "600 12px") + (item.children ? 14 : 0), detail = widthOf(item.lines[1], "11px");
+  if (!item.open) {
+    Object.assign(item, { width: Math.ceil(Math.max(name, detail, 50) / 12) * 12 + 26, height: 2 * LINE + 10 });
+    return;
+  }
+  item.children.forEach(measure);
+  const { boxes, edges, left, right, top, bottom } = laidOut(item.children, [...item.links.keys()]);
   const header = item === root ? MARGIN : HEADER + 8;
   item.width = Math.max(right - left + 2 * MARGIN, item === root ? 0 : name + 28);
   item.height = bottom - top + header + (item === root ? 4 * MARGIN : 10);
@@ -151,8 +159,9 @@ function draw(item) {
   }
   if (open) {
     const inside = add(element, "g", { transform: `translate(${item.inside.x},${item.inside.y})` });
-    for (const { points, link } of item.inside.edges) {
-      link.element = add(inside, "path", { class: "edge", d: curveThrough(points), "marker-end": "url(#arrow)" });
+    for (const { points, key } of item.inside.edges) {
+      const line = { class: "edge", d: curveThrough(points), "marker-end": "url(#arrow)" };
+      item.links.get(key).element = add(inside, "path", line);
     }
     for (const { v, x, y, width, height } of item.inside.boxes) {
       const child = item.children[v];
@@ -160,7 +169,8 @@ function draw(item) {
       else add(inside, "circle", { class: "pin", cx: x, cy: y, r: 3 });
     }
   } else if (item.ops.at(-1).cut) {
-    const mark = add(element, "g", { class: "cut", transform: `translate(${width - 2},${height - 4})` });
+    const wide = item.ops.at(-1).cut.crossing.length > 1 ? " wide" : "";
+    const mark = add(element, "g", { class: `cut${wide}`, transform: `translate(${width - 2},${height - 4})` });
     mark.item = item.ops.at(-1);
     add(mark, "circle", { r: 8 });
     add(mark, "text", { y: 4 }, "✂");

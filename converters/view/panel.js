@@ -101,7 +101,7 @@ function showFound() {
     const found = list.filter(({ name }) => name.toLowerCase().includes(query));
     return [true, false].flatMap((exact) => found.filter(({ name }) => (name.toLowerCase() === query) === exact));
   };
-  const layers = groups.slice(1).filter((group) => !group.name.includes(" … "));
+  const layers = groups.slice(1).filter((group) => !group.name.includes(" …"));
   const lone = nodes.filter((op) => op.layer && !op.parent.name.endsWith(op.layer.split("/").at(-1)));
   const named = [...layers, ...lone.map((op) => ({ name: op.layer.split("/").at(-1), ops: op.ops, op }))];
   const sections = [

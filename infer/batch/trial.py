@@ -66,8 +66,8 @@ def try_rows(predictor: Predictor, items: Iterable[Rows | Failure], *, per_file:
     reason = "each file is one feed" if per_file else _why_alone(together, first, others)
     if reason and is_padded:
         raise ModelioError(
-            f"The model takes exactly {together.fixed} rows, and its outputs cannot be shared out among them: {reason}. "
-            "Pass --per-file to feed each file whole, or give the model a batch of 1 with `modelio save --shape`."
+            f"The model takes exactly {together.fixed} rows, and its outputs cannot be shared out among them: "
+            f"{reason}. Pass --per-file to feed each file whole, or set a batch of 1 with `modelio save --shape`."
         )
     return Findings(reason, first.nbytes, output_bytes)
 
