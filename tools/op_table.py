@@ -15,7 +15,7 @@ from tools.cuda_placement import left_on_cpu
 
 ROOT = Path(__file__).parent.parent
 CLASSES = [line.split("\t") for line in (ROOT / "tools/op_classes.tsv").read_text().splitlines()[1:]]
-STRUCTURE = {"feed", "fetch", "data", "if", "while", "full_int_array", "shadow_output"}
+STRUCTURE = {"feed", "fetch", "fetch_v2", "data", "if", "while", "full_int_array", "shadow_output"}
 PAGE = """# Ops
 
 `modelio ops` prints this table, and `modelio ops MODEL` the rows of one model. `tools/op_table.py` writes it.

@@ -43,6 +43,8 @@ def interpolate(op: LegacyOp) -> None:
         fixed_sizes = [settings[name] for name in ("out_d", "out_h", "out_w")[-count:]]
         if scale_tensor or (min(scale) < 1 if scale else out_size or size_list or 1 in fixed_sizes):
             to = "legacy.linear_interp_from_start"  # for an output of length one, 3.x samples the middle
+    if x.dtype == "uint8" and kind.endswith("linear") and settings["align_mode"] == 0 and not settings["align_corners"]:
+        to = "legacy.linear_interp_rounding_once" if op.generation == 1 else "legacy.linear_interp_from_start"
     operands = {"x": x, "out_size": out_size, "size_tensor": size_list or None, "scale_tensor": scale_tensor}
     given = {name: value for name, value in operands.items() if value}
     op.set("Out", op.emit(to, **given, data_format=op.attr("data_layout"), scale=scale, **settings))

@@ -128,6 +128,52 @@ def test_flash_attention_packed_and_unpadded(f):
         close(y[start:end], attention(*(x[:, start:end] for x in (q, k, v)), future(end - start), 0.3)[0])
 
 
+def test_packed_query_heads_share_keys_with_their_neighbours(f):
+    qkv = f(1, 5, 4, 2, 4)
+    k, v = (qkv[:, :, n].repeat(2, axis=2) for n in (2, 3))
+    close(run_op("flash_attn_qkvpacked", qkv=qkv)[0], attention(qkv[:, :, :2].reshape(1, 5, 4, 4), k, v))
+
+
+def test_what_paddle_releases_compute_differently_is_refused(f):
+    with pytest.raises(ModelioError, match="unequal numbers of queries and keys"):
+        run_op("flash_attn", q=f(1, 2, 2, 4), k=f(1, 3, 2, 4), v=f(1, 3, 2, 4), causal=True)
+    with pytest.raises(ModelioError, match="position_ids"):
+        run_op("fused_rotary_position_embedding", q=f(1, 2, 2, 4), position_ids=np.array([[1, 0]]))
+    with pytest.raises(ModelioError, match="quant_max_bound=448"):
+        run_op("fused_bias_act", x=f(2, 4), quant_scale=0.5, quant_max_bound=448.0, quant_min_bound=-448.0)
+
+
+def test_bias_act_dequantises_and_smooths(f):
+    x, scales, shift, smooth = np.arange(-4, 4, dtype="int32").reshape(2, 4), f(4), f(4), f(4)
+    (y,) = run_op("fused_bias_act", x=x, dequant_scales=scales, shift=shift, smooth=smooth, compute_dtype="fp32")
+    close(y, (gelu(x * scales) + shift) * smooth)
+
+
+def test_residual_layer_norm_without_weights_only_adds_if_it_has_a_residual(f):
+    x, settings = f(2, 4), {"epsilon": 1e-5, "residual_alpha": 2.0, "begin_norm_axis": 1, **NO_QUANT}
+    close(run_op("fused_bias_residual_layernorm", x=x, **settings)[0], norm(x))
+    close(run_op("fused_bias_residual_layernorm", x=x, residual=x, **settings)[0], 3 * x)
+
+
+def test_batch_norm_fused_with_relu(f):
+    x, z, scale, bias, mean, variance = f(2, 3, 3, 4), f(2, 3, 3, 4), f(4), f(4), f(4), f(4) + 2
+    settings, rows = {"momentum": 0.75, "epsilon": 1e-5, "act_type": "relu"}, x.reshape(-1, 4)
+    normal = norm(rows.T).T.reshape(x.shape) * scale + bias
+    operands = {"x": x, "scale": scale, "bias": bias, "mean": mean, "variance": variance}
+    y, new_mean, new_variance = run_op("fused_batch_norm_act", results=3, **operands, **settings)
+    close(y, np.maximum(normal, 0))
+    close(new_mean, 0.75 * mean + 0.25 * rows.mean(0))
+    close(new_variance, 0.75 * variance + 0.25 * rows.var(0, ddof=1))
+    slots = {name.title(): value for name, value in operands.items()}
+    close(run_legacy_op("fused_batch_norm_act", slots, ["Y"], **settings)[0], y)
+    close(run_legacy_op("fused_bn_add_activation", slots | {"Z": z}, ["Y"], **settings)[0], np.maximum(normal + z, 0))
+
+
+def test_unzip_cuts_and_fills_rows():
+    operands = {"X": np.array([1, 2, 3, 4], "float32"), "lod": np.array([0, 3, 3, 4])}
+    close(run_legacy_op("unzip", operands, ["Y"], len=2)[0], [[1, 2], [0, 0], [4, 0]])
+
+
 def test_memory_efficient_attention(f):
     q, k, v, bias = f(2, 3, 2, 4), f(2, 5, 2, 4), f(2, 5, 2, 6), f(2, 2, 3, 5)
     settings = {"max_seqlen_q": -1.0, "max_seqlen_k": -1.0, "dropout_p": 0.1, "scale": -1.0, "is_test": True}

@@ -59,8 +59,7 @@ def _unpack(qkv: Tensor) -> list[Tensor]:
     axis = qkv.rank - 3
     *outer, groups, heads, features = g.dims(qkv)
     q = g.reshape(g.narrow(qkv, axis, 0, -2), [*outer, (groups - 2) * heads, features])
-    k, v = (g.gather(g.gather(qkv, n, axis), g.arange((groups - 2) * heads) % heads, axis) for n in (-2, -1))
-    return [q, k, v]
+    return [q, g.gather(qkv, -2, axis), g.gather(qkv, -1, axis)]
 
 
 @rule("flash_attn_qkvpacked", ignore=_RANDOM_STATE)
@@ -198,9 +197,11 @@ def rotary_embedding(
     steps, width, dtype = g.dim(q, 0 if time_major else 1), g.dim(q, 3), widened(q).dtype
     features = g.arange(width)
     if sin is None or cos is None:
+        if position_ids:  # older kernels ignore them here, and newer ones do not
+            g.refuse("its operand 'position_ids' is implemented only with 'sin' and 'cos'")
         exponents = g.cast(features / 2 * 2, dtype) / g.cast(width, dtype)
         angles = g.unsqueeze(g.arange(steps, dtype=dtype), 1) / g.op("Pow", g.const(rotary_emb_base, dtype), exponents)
-        sin, cos, position_ids = g.op("Sin", angles), g.op("Cos", angles), None
+        sin, cos = g.op("Sin", angles), g.op("Cos", angles)
     positions = position_ids or g.unsqueeze(g.arange(steps), 0)
     positions = g.transpose(positions, [1, 0]) if time_major else positions
     sines, cosines = (g.unsqueeze(g.gather(g.reshape(g.cast(t, dtype), [-1, width]), positions), 2) for t in (sin, cos))

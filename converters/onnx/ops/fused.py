@@ -35,6 +35,8 @@ def _activate(x: Tensor, name: str, gelu_form: str = "none") -> Tensor:
 
 
 def _to_int8(x: Tensor, factor: Tensor | float, round_type: int, low: float, high: float) -> Tensor:
+    if high > 127 or low < -128:  # a bound of 448 asks for float8
+        g.refuse(f"quant_min_bound={low} and quant_max_bound={high} are not implemented, only bounds within int8")
     x = g.cast(x, "float32") * factor
     return g.cast(g.clip(round_half_away(x) if round_type else g.op("Round", x), low, high), "int8")
 
@@ -73,30 +75,35 @@ def feedforward(
     return y if pre_layer_norm else normalized(y, ln2_scale, ln2_bias, ln2_epsilon)
 
 
-@rule("fused_bias_act", ignore=("compute_dtype",))  # read only with dequant_scales
+@rule("fused_bias_act")
 def bias_act(
     x: Tensor,
     bias: Tensor | None,
+    dequant_scales: Tensor | None,
     shift: Tensor | None,
     smooth: Tensor | None,
     *,
     act_method: Literal["gelu", "relu", "geglu", "swiglu"],
+    compute_dtype: Literal["default", "fp32", "fp16", "bf16"],
     quant_scale: float,
     quant_round_type: RoundType,
     quant_max_bound: float,
     quant_min_bound: float,
 ) -> Tensor:
+    if dequant_scales:
+        dtype = {"fp16": "float16", "bf16": "bfloat16"}.get(compute_dtype, "float32")
+        x = g.cast(g.cast(x, "float32") * dequant_scales, dtype)
     y = add_bias(x, bias)
     if act_method in ("geglu", "swiglu"):
         gate, value = g.ops("Split", 2, y, axis=-1, num_outputs=2)
         y = _activate(gate, "gelu" if act_method == "geglu" else "swish") * value
     else:
         y = _activate(y, act_method)
-    if quant_scale <= 0:
-        if shift or smooth:
-            g.refuse("its operands 'shift' and 'smooth' are implemented only with a quant_scale")
-        return y
+    if (shift is None) != (smooth is None):
+        g.refuse("its operands 'shift' and 'smooth' are implemented only together")
     y = (y + shift) * smooth if shift and smooth else y
+    if quant_scale <= 0:
+        return y
     return _to_int8(y, quant_max_bound * quant_scale, quant_round_type, quant_min_bound, quant_max_bound)
 
 
@@ -136,7 +143,7 @@ def bias_residual_layer_norm(
     total = x if residual is None else add_bias(x + residual * residual_alpha, bias)
     if residual is None and bias is not None:
         g.refuse("its operand 'bias' is implemented only with a 'residual'")
-    if norm_weight is None and norm_bias is None:
+    if residual and norm_weight is None and norm_bias is None:
         return total, total
     y = normalized(total, norm_weight, norm_bias, epsilon, begin_norm_axis)
     if quant_scale > 0:

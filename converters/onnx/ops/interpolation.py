@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
+from modelio import dtypes
 from modelio.converters.onnx import emit as g
 from modelio.converters.onnx import windows
 from modelio.converters.onnx.emit import Size
@@ -68,6 +70,24 @@ def _blend(x: Tensor, axis: int, positions: Tensor, is_cubic: bool) -> Tensor:
     return sum(terms[1:], terms[0])
 
 
+def _blend_corners(x: Tensor, positions: Sequence[Tensor]) -> Tensor:
+    """Linear blending with every product and sum in Paddle's order, since truncation shows the last bit."""
+    sides = []
+    for axis, along in enumerate(positions, 2):
+        clamped = g.maximum(along, 0)
+        first = g.cast(clamped, "int64")
+        weight = windows.along(clamped - g.cast(first, x.dtype), axis, x.rank)
+        sides.append([(axis, first, 1 - weight), (axis, g.minimum(first + 1, g.dim(x, axis) - 1), weight)])
+    corners = list(itertools.product(*sides))
+    terms = []
+    for corner in [corners[n] for n in (0, 2, 1, 3)] if len(sides) == 2 else corners:
+        term = x
+        for axis, indices, weight in corner:
+            term = g.gather(term, indices, axis) * weight
+        terms.append(term)
+    return sum(terms[1:], terms[0])
+
+
 def _antialiased(x: Tensor, axis: int, wanted: Size, ratio: Tensor, is_cubic: bool) -> Tensor:
     centers = (g.arange(wanted, dtype=x.dtype) + 0.5) * ratio
     distance = abs(g.unsqueeze(g.arange(g.dim(x, axis), dtype=x.dtype) + 0.5, 1) - centers) / g.maximum(ratio, 1)
@@ -107,8 +127,12 @@ def interpolate(
     align_mode: Literal[0, 1],
     antialias: bool,
     centers_single: bool,
+    rounds_once: bool,
 ) -> Tensor:
-    """`centers_single` is whether an output axis of length one samples the middle of the input, not its start."""
+    """`centers_single` is whether an output axis of length one samples the middle of the input, not its start.
+
+    `rounds_once` is whether half-pixel positions are computed in float64, which only integer images show.
+    """
     x = windows.to_channels_first(x, data_format)
     sizes = g.dims(x)[2:]
     scales = None if size_tensor else _scales(len(sizes), scale, scale_tensor)
@@ -142,6 +166,7 @@ def interpolate(
     precision = "float64" if x.dtype == "float64" and interp_method != "nearest" else "float32"
     y = x if interp_method == "nearest" else g.cast(x, precision)
     unchanged = g.all_(g.equal(g.ints(sizes), g.ints(wanted)))
+    truncated: list[Tensor] = []
     for n in reversed(range(len(sizes))):  # the slow gather along the last axis runs before the tensor grows
         ratio = _ratio(sizes[n], wanted[n], scales[n] if scales else None, align_corners, precision)
         ratio = ratio if centers_single else g.where(g.scalar(wanted[n]) > 1, ratio, 0)
@@ -152,13 +177,19 @@ def interpolate(
             y = _antialiased(y, 2 + n, wanted[n], ratio, interp_method == "bicubic")
         elif interp_method == "nearest":
             y = _nearest(y, 2 + n, positions, align_corners)
-        else:
+        elif interp_method == "bicubic" or dtypes.is_float(x.dtype):
             y = _blend(y, 2 + n, positions, interp_method == "bicubic")
+        else:
+            rounded_once = g.cast(g.cast(steps + 0.5, "float64") * g.cast(ratio, "float64") - 0.5, precision)
+            truncated.insert(0, rounded_once if half_pixel and rounds_once else positions)
+    y = _blend_corners(y, truncated) if truncated else y
     return windows.from_channels_first(g.assume(g.cast(y, x.dtype), [*x.dims[:2], *wanted]), data_format)
 
 
-rule("nearest_interp", "bilinear_interp", "bicubic_interp", "legacy.linear_interp_from_start")(
-    partial(interpolate, antialias=False, centers_single=False)
+_from_start = partial(interpolate, antialias=False, centers_single=False)
+rule("nearest_interp", "bilinear_interp", "bicubic_interp", "legacy.linear_interp_rounding_once")(
+    partial(_from_start, rounds_once=True)
 )
-rule("linear_interp", "trilinear_interp")(partial(interpolate, antialias=False, centers_single=True))
-rule("interp_antialias")(partial(interpolate, antialias=True, centers_single=True))
+rule("legacy.linear_interp_from_start")(partial(_from_start, rounds_once=False))
+rule("linear_interp", "trilinear_interp")(partial(interpolate, antialias=False, centers_single=True, rounds_once=False))
+rule("interp_antialias")(partial(interpolate, antialias=True, centers_single=True, rounds_once=False))

@@ -77,6 +77,29 @@ def batch_norm(
     return g.cast(y, x.dtype), *updated, g.reshape(batch[0], [-1]), g.reshape(inverse, [-1])
 
 
+@rule("fused_batch_norm_act", "fused_bn_add_activation")
+def batch_norm_add_relu(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    z: Tensor | None = None,
+    *,
+    momentum: float,
+    epsilon: float,
+    act_type: Literal["relu"],  # noqa: ARG001
+) -> tuple[Tensor, ...]:
+    """Always channels-last and in training. As in cuDNN, the running variance takes the unbiased estimate."""
+    wide = widened(x)
+    centre, spread = (g.reshape(moment, [-1]) for moment in _moments(wide, range(x.rank - 1)))
+    inverse, count = _inverse_deviation(spread, epsilon), g.cast(g.product(g.dims(x)[:-1]), wide.dtype)
+    y = _per_channel((wide - centre) * inverse, scale, bias, -1)
+    y = g.op("Relu", y if z is None else y + widened(z))
+    pairs = (mean, centre), (variance, spread * count / (count - 1))
+    return g.cast(y, x.dtype), *(old * momentum + new * (1 - momentum) for old, new in pairs), centre, inverse
+
+
 @rule("legacy.batch_norm")
 def batch_norm_with_momentum_tensor(
     x: Tensor,

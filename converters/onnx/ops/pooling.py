@@ -45,12 +45,12 @@ def _longest(starts: Tensor, ends: Tensor) -> Size:
     return g.reduce("Max", lengths) if lengths.const is None else int(lengths.const.max(initial=1))
 
 
-def _window_count(size: Size, kernel: int, stride: int, pads: tuple[Size, Size]) -> Size:
+def _window_count(size: Size, kernel: Size, stride: int, pads: tuple[Size, Size]) -> Size:
     """Division truncates, so that a window somewhat larger than the input still gives one result."""
     return windows.truncated_quotient(size + pads[0] + pads[1] - kernel, stride) + 1
 
 
-def _sliding_spans(size: Size, kernel: int, stride: int, pads: tuple[Size, Size], margin: Size = 0) -> Spans:
+def _sliding_spans(size: Size, kernel: Size, stride: int, pads: tuple[Size, Size], margin: Size = 0) -> Spans:
     """`margin` is how much of the padding counts as inside."""
     starts = g.arange(_window_count(size, kernel, stride, pads)) * stride - pads[0]
     return Spans(g.maximum(starts, -margin), g.minimum(starts + kernel, size + margin), kernel)
@@ -146,13 +146,20 @@ def sliding_pool(
     return y
 
 
-def _fixed_kernel(sizes: Sequence[Size]) -> list[int]:
-    kernel = [size for size in sizes if isinstance(size, int)]
-    if len(kernel) != len(sizes):
-        g.refuse("its 'kernel_size' must be constant, but is computed by the model")
-    if min(kernel) < 1:
-        g.refuse(f"kernel_size={kernel} is not positive")
-    return kernel
+def _computed_pool(
+    x: Tensor, kernel: Sequence[Size], strides: Sequence[int], pads: Pads, kind: str, exclusive: bool
+) -> Tensor:
+    """For window sizes that only a run will tell, which no attribute can hold."""
+    for axis, (window, stride, pair) in enumerate(zip(kernel, strides, pads), 2):
+        size = g.dim(x, axis)
+        window = g.guard(g.scalar(window, "int64"), window > 0, "its kernel_size is not positive")
+        spans = _sliding_spans(size, window, stride, pair)
+        x = _reduce_spans(x, axis, spans, kind)
+        if kind == "max":
+            x = g.where(windows.along(spans.starts < spans.ends, axis, x.rank), x, _EMPTY_MAXIMUM)
+        else:
+            x = x / _lengths(_sliding_spans(size, window, stride, pair, 0 if exclusive else pair[0]), axis, x)
+    return x
 
 
 @rule("pool2d", "pool3d")
@@ -177,9 +184,14 @@ def pool(
     elif adaptive:
         y = adaptive_pool(x, sizes, pooling_type)
     else:
-        kernel = _fixed_kernel(sizes)
-        pads = _ceil_pads(windows.paddings_of(x, kernel, strides, paddings, padding_algorithm), strides, ceil_mode)
-        y = sliding_pool(x, kernel, strides, pads, pooling_type, exclusive)
+        kernel = [size for size in sizes if isinstance(size, int)]
+        if min(kernel, default=1) < 1:
+            g.refuse(f"kernel_size={kernel} is not positive")
+        pads = _ceil_pads(windows.paddings_of(x, sizes, strides, paddings, padding_algorithm), strides, ceil_mode)
+        if len(kernel) == len(sizes):
+            y = sliding_pool(x, kernel, strides, pads, pooling_type, exclusive)
+        else:
+            y = _computed_pool(x, sizes, strides, pads, pooling_type, exclusive)
     return windows.from_channels_first(y, data_format)
 
 

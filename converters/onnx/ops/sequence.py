@@ -175,6 +175,15 @@ def sequence_pad(x: Tensor, pad_value: Tensor, *, padded_length: int) -> tuple[T
     return g.gather(lod.with_spare_row(x, pad_value), rows), sizes
 
 
+@rule("legacy.unzip")
+def unzip(x: Tensor, lod: Tensor, *, len: int) -> Tensor:
+    """A row of `len` values for each run of x, cut short or filled with zeros."""
+    level, step = g.ints(lod), g.arange(len)
+    places = g.unsqueeze(g.narrow(level, 0, 0, -1), 1) + step
+    places = g.where(places < g.unsqueeze(g.narrow(level, 0, 1), 1), places, -1)
+    return g.gather(g.concat([g.reshape(x, [-1]), g.const([0], x.dtype)], 0), places)
+
+
 @rule("legacy.sequence_unpad")
 def sequence_unpad(x: Tensor, length: Tensor) -> Tensor:
     batch, steps, *rest = g.dims(x)
