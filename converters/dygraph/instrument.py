@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import builtins
-import gc
 import numbers
 import operator
 import sys
@@ -16,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from modelio.converters.dygraph import source
+from modelio.converters.dygraph import isolate, source
 from modelio.converters.dygraph.source import Place
 
 _RECORDER = "__modelio__"
@@ -86,7 +85,7 @@ class Recorder:
         """Give the functions that run these code objects reporting code; say whether any changed."""
         changes = {id(code): new for code in codes if (new := self._counterpart(code)) is not None}
         before = len(self._replaced)
-        for function in gc.get_referrers(*codes) if changes else ():
+        for function in isolate.referrers(*codes) if changes else ():
             if isinstance(function, FunctionType) and id(function.__code__) in changes:
                 self._replaced.append((function, function.__code__))
                 function.__code__ = changes[id(function.__code__)]

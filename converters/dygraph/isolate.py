@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
 import os
 import pickle
 import random
@@ -15,7 +16,7 @@ import threading
 import time
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Generic, Self, TypeVar
 
@@ -45,9 +46,12 @@ class Child(Generic[T]):
         self._result, self._log = Path(self._folder.name, "result"), Path(self._folder.name, "log")
         self._limit, self._start = time_limit, time.monotonic()
         generator, parent = random.getstate(), os.getpid()
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _collector_paused():
             warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads alive
             self._pid = os.fork()
+            if self._pid == 0:
+                # Collecting the parent's garbage could wait for ever on threads that only the parent has.
+                gc.freeze()
         if self._pid == 0:
             try:
                 random.setstate(generator)  # fork reseeds it
@@ -113,6 +117,28 @@ class Child(Generic[T]):
                 os.waitpid(self._pid, 0)
             self._pid = 0
         self._folder.cleanup()
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def referrers(*objects: object) -> list[object]:
+    """`gc.get_referrers`, which in a child also sees what came from the parent."""
+    if not gc.get_freeze_count():
+        return gc.get_referrers(*objects)
+    with _collector_paused():
+        gc.unfreeze()
+        found = gc.get_referrers(*objects)
+        gc.freeze()
+    return found
 
 
 def _end_with(parent: int) -> None:

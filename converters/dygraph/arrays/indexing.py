@@ -67,12 +67,12 @@ def getitem(array: Any, index: Any) -> Tracer:
     for axis, item in enumerate(entries):
         if isinstance(item, slice):
             x = _slice(x, axis, item)
-    picks = {axis: _from_start(item, x, axis) for axis, item in enumerate(entries) if isinstance(item, Tracer)}
+    picks = {axis: item for axis, item in enumerate(entries) if isinstance(item, Tracer)}
     if all(item.ndim == 0 for item in picks.values()):
         for axis in sorted(picks, reverse=True):
-            x = squeeze(_select(x, axis, reshape(picks[axis], [1])), axis)
+            x = _pick(x, axis, picks[axis])
         return view(x, original) if x.ndim else RULES[np.copy](x)
-    axes = list(picks)
+    axes, picks = list(picks), {axis: _from_start(item, x, axis) for axis, item in picks.items()}
     if len(axes) == 1 and picks[axes[0]].ndim == 1:
         return _select(x, axes[0], picks[axes[0]])
     points = stack(broadcast_arrays(*picks.values()), -1)
@@ -89,6 +89,17 @@ def _from_start(index: Tracer, x: Tracer, axis: int) -> Tracer:
     if known is None:
         return index + (index < 0) * x.dim(axis)
     return index if (known >= 0).all() else lift(known + (known < 0) * x.dim(axis))
+
+
+def _pick(x: Tracer, axis: int, index: Tracer) -> Tracer:
+    """One position of an axis, without that axis."""
+    if index.value.const is None:
+        return squeeze(_select(x, axis, reshape(_from_start(index, x, axis), [1])), axis)
+    at = int(index.value.const)
+    if x.dims[axis] >= 0 and not -x.dims[axis] <= at < x.dims[axis]:
+        raise IndexError(f"index {at} is out of bounds for axis {axis} with size {x.dims[axis]}")
+    bounds, dims = [vector([at]), vector([at + 1 or _END])], x.dims[:axis] + x.dims[axis + 1 :]
+    return emit("slice", [x, *bounds], x.dtype, dims, axes=[axis], infer_flags=[1], decrease_axis=[axis])
 
 
 def _select(x: Tracer, axis: int, index: Tracer) -> Tracer:

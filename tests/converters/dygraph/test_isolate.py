@@ -1,3 +1,4 @@
+import gc
 import os
 import time
 
@@ -13,6 +14,19 @@ def test_a_job_changes_only_its_own_copy():
     items = [1]
     assert Child(lambda: items.append(2) or items).result() == [1, 2]
     assert items == [1]
+
+
+def test_a_child_leaves_the_parents_garbage_alone():
+    finalised = []
+
+    class Session:
+        def __del__(self):
+            finalised.append(os.getpid())
+
+    session = Session()
+    session.cycle = session
+    del session
+    assert set(Child(lambda: (gc.collect(), finalised)[1]).result()) <= {os.getpid()}
 
 
 def test_a_crash_says_where():
