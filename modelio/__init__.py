@@ -30,6 +30,7 @@ _HOMES = {
     "export_onnx": "converters.onnx.export",
     "register_op": "converters.onnx.custom_ops",
     "extract": "converters.split",
+    "inference": "inference",
     "load": "formats",
     "save": "converters.saving",
     "load_state": "formats.checkpoint",
@@ -54,6 +55,7 @@ __all__ = [
     "export_onnx",
     "register_op",
     "extract",
+    "inference",
     "load",
     "save",
     "load_state",
@@ -64,6 +66,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from modelio import inference
     from modelio.converters.convert import convert
     from modelio.converters.dygraph.spec import InputSpec
     from modelio.converters.onnx.custom_ops import register_op
@@ -85,7 +88,8 @@ if TYPE_CHECKING:
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'modelio' has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"modelio.{_HOMES[name]}"), name)
+    home = importlib.import_module(f"modelio.{_HOMES[name]}")
+    value = globals()[name] = home if name == _HOMES[name] else getattr(home, name)
     return value
 
 

@@ -119,7 +119,8 @@ def spell(op: Op, needed: Collection[Value], generation: int) -> Spelled | None:
             spelled = _guess(op, name, generation)
         except (TypeError, ValueError, OverflowError):  # an argument of another form under the same name
             continue
-        if spelled and _means(spelled, op, needed, generation):
+        # A cast of numbers that fit is the same in every generation, which an upgrade cannot know.
+        if spelled and (op.attrs.get("is_exact") or _means(spelled, op, needed, generation)):
             return spelled
     return None
 
@@ -155,9 +156,8 @@ def _guess(op: Op, type: str, generation: int) -> Spelled | None:
                 legacy(name, signature.inputs),
             ]
             fitting = [s for s in options if s in signature.inputs and _fits(signature, s, slot, bool(old))]
-            if not fitting:
-                return None
-            spelled.desc.inputs[fitting[0]] = spelled.names(slot)
+            if fitting:  # else the operand may be at the only value that this generation knows
+                spelled.desc.inputs[fitting[0]] = spelled.names(slot)
     for name, slot in op.outputs.items():
         if slot and (old := legacy(name, signature.outputs)):
             spelled.desc.outputs[old] = spelled.names(slot)

@@ -17,8 +17,26 @@ _RANK_FREE = _COMPARISONS | _LOGICAL | _ARITHMETIC | _REDUCTIONS | {"reshape", "
 _FIXED_RANKS = _REDUCTIONS | frozenset("slice strided_slice expand tile pad set_value set_value_with_tensor".split())
 
 
-def in_pir(op: Op, needed: Collection[Value]) -> bool:
-    return op.type in ("dequantize_linear", "quantize_linear", "index_put", "kldiv_loss")
+_BROKEN_IN_PIR = frozenset("dequantize_linear quantize_linear index_put moving_average_abs_max_scale".split())
+
+
+def _numbers(op: Op, name: str) -> list[int]:
+    """A constant operand's numbers."""
+    slot = op.inputs.get(name)
+    return slot.const.reshape(-1).tolist() if isinstance(slot, Value) and slot.const is not None else []
+
+
+def in_pir(op: Op) -> bool:
+    match op.type:
+        case "kldiv_loss":
+            return op.attrs["reduction"] == "batchmean"
+        case "einsum":
+            return "." in op.attrs["equation"]
+        case "unique":
+            return not op.attrs["is_sorted"]
+        case "unpool":
+            return 0 in _numbers(op, "output_size")
+    return op.type in _BROKEN_IN_PIR
 
 
 def in_legacy(op: Op, needed: Collection[Value], generation: int) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from modelio import dtypes
-from modelio.canonical import Canonical, Op, Value
+from modelio.canonical import Canonical, Op
 from modelio.converters.onnx import arrays, lod
 from modelio.converters.onnx import emit as g
 from modelio.converters.onnx.graph import Complex, Graph, Node, Tensor
@@ -133,7 +133,7 @@ def _offsets(x: Tensor) -> Tensor:
     """No op returns a tensor's LoD, but the sums of ones that share it are the lengths of its sequences."""
     ones = g.full([g.dim(x, 0), 1], 1, "float32")
     source = g.cast(x, "int64") if x.dtype == "int32" else x  # of an int32 tensor, lod_reset may take the values
-    marked = pd.typed("lod_reset", Tensor("float32", (None, 1)), x=ones, y=source)
+    marked = pd.with_lod_of(ones, source)
     return lod.from_lengths(
         pd.typed("sequence_pool", Tensor("float32", (None, 1)), x=marked, pooltype="SUM", is_test=True)
     )
@@ -144,7 +144,7 @@ def _with_lod(x: Tensor) -> Tensor:
         return x
     if len(x.lod) > 1:
         g.refuse(f"it has {len(x.lod)} levels of LoD, and only one can be converted")
-    return pd.typed("lod_reset", Tensor(x.dtype, x.shape), x=x, y=g.cast(x.lod[0], "int32"))
+    return pd.with_offsets(x, x.lod[0])
 
 
 def _reads_lod(operands: list[Any], results: list[Any]) -> bool:

@@ -18,6 +18,8 @@ DOMAIN = "paddle"  # of a node whose attribute "op" is a canonical op with stand
 Slots: TypeAlias = Mapping[str, Any]  # a Tensor, a list of them or None
 
 _INT32_MAX = 2**31 - 1
+_AXIS_FROM_FRONT = ("split", "split_with_num", "gather")  # their kernels misread a negative axis
+_INDEX_OPERANDS = ("index", "indices", "condition", "out_size", "boxes_num")
 _WIDER = {
     **dict.fromkeys(("bool", "int8", "uint8", "int16"), ("int32", "int64", "float32")),
     **dict.fromkeys(("float16", "bfloat16"), ("float32",)),
@@ -114,7 +116,9 @@ def _operand_forms(op_type: str, operands: Slots) -> Iterator[dict[str, Any]]:
             if signature.inputs[name].kind == "intarray":
                 slot = g.ints(slot) if isinstance(slot, list) or slot.const is not None or slot.rank != 1 else slot
                 vectors += [name] * (slot.const is None and None not in slot.dims)
-            if slot.const is not None:
+            if slot.const is not None and name == "axis" and op_type in _AXIS_FROM_FRONT:
+                form[name] = g.const(g.axis_of(operands["x"], int(slot.const.item())))
+            elif slot.const is not None:
                 form[name] = g.const(slot.const)
             else:
                 form[name] = _as_int32(slot, name) if era == 1 and op_type != "arange" else slot
@@ -165,6 +169,16 @@ def typed(op_type: str, result: Tensor, /, **arguments: Any) -> Tensor:
     return result
 
 
+def with_lod_of(x: Tensor, source: Tensor) -> Tensor:
+    unread = [0] if generation() == 3 else []  # 3.x insists on a list beside the tensor
+    return typed("lod_reset", Tensor(x.dtype, x.shape), x=x, y=source, target_lod=unread)
+
+
+def with_offsets(x: Tensor, offsets: Tensor) -> Tensor:
+    """x as a LoD tensor. Of a source that has no LoD, lod_reset takes the values."""
+    return with_lod_of(x, g.cast(offsets, "int32"))
+
+
 def _inferred(op: Op, operands: Slots) -> dict[str, Any]:
     """New tensors of the types that the op's rule gives."""
     signature, known = canonical_signature(op.type), dict(builder().warnings)
@@ -197,9 +211,6 @@ def attempt_all(op_type: str, count: int, /, **arguments: Any) -> list[Tensor]:
         if place(op_type, widened, op.attrs, results, flat(results)[:count]):
             return [g.cast(result, like.dtype) for result, like in zip(flat(results), wanted)]
     return []
-
-
-_INDEX_OPERANDS = ("index", "indices", "condition", "out_size", "boxes_num")
 
 
 def attempt(op_type: str, /, **arguments: Any) -> Tensor | None:

@@ -43,11 +43,11 @@ class PirTarget:
     generation = 3
     name = "Paddle 3"
 
-    def accepts(self, op: Op, needed: Collection[Value]) -> bool:
+    def accepts(self, op: Op, needed: Collection[Value]) -> bool:  # noqa: ARG002
         if op.type in _ON_ARRAYS or op.type == "assert":
             return True
         signature = pir_signature(op.type)
-        if signature is None or faults.in_pir(op, needed):
+        if signature is None or faults.in_pir(op):
             return False
         if any(slot and name not in signature.inputs for name, slot in op.inputs.items()):
             return False

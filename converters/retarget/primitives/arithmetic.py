@@ -14,6 +14,9 @@ from modelio.converters.onnx.graph import Tensor
 from modelio.converters.retarget import paddle_ops as pd
 from modelio.converters.retarget.primitives import primitive
 
+# Significant bits, and the smallest normal and the largest number.
+_HALVES = {"float16": (11, 2.0**-14, 65504.0), "bfloat16": (8, 2.0**-126, (2 - 2.0**-7) * 2.0**127)}
+
 
 def _exp(x: Tensor) -> Tensor:
     return g.op("Exp", x)
@@ -164,8 +167,17 @@ def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Te
 def cast(x: Tensor, to: int, saturate: int = 1) -> Tensor:  # noqa: ARG001
     dtype = dtypes.FROM_ONNX[to]
     if dtype in ("float16", "bfloat16") and x.dtype in ("float32", "float64") and pd.generation() < 3:
-        g.refuse(f"{pd.builder().target.name} truncates where it casts {x.dtype} to {dtype}, and the model rounds")
+        exact = _rounded(g.cast(x, "float64"), dtype)  # since the cast itself drops the low bits
+        return pd.typed("cast", Tensor(dtype, x.shape), x=g.cast(exact, "float32"), dtype=dtype, is_exact=True)
     return pd.op("cast", x=x, dtype=dtype)
+
+
+def _rounded(x: Tensor, dtype: str) -> Tensor:
+    """The nearest numbers of a 16-bit dtype, by Veltkamp's splitting of a float64."""
+    bits, smallest, largest = _HALVES[dtype]
+    spread, shift = x * (2.0 ** (53 - bits) + 1), smallest * 1.5 * 2.0 ** (53 - bits)
+    nearest = g.where(abs(x) < smallest, x + shift - shift, spread - (spread - x))
+    return g.where((abs(nearest) > largest) | g.op("IsInf", x), x * np.inf, nearest)
 
 
 def _fills(x: Tensor, full: Tensor) -> bool:

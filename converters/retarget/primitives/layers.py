@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+import operator
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -9,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import windows
+from modelio.converters.onnx import lod, windows
 from modelio.converters.onnx.graph import Tensor
 from modelio.converters.retarget import paddle_ops as pd
 from modelio.converters.retarget.primitives import primitive
@@ -174,7 +177,37 @@ def resize(
 @primitive("GridSample")
 def grid_sample(x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: int) -> Tensor:
     settings = {"mode": mode.replace("linear", "bilinear"), "padding_mode": padding_mode}
-    return pd.op("grid_sample", x=x, grid=grid, align_corners=bool(align_corners), **settings)
+    if sampled := pd.attempt("grid_sample", x=x, grid=grid, align_corners=bool(align_corners), **settings):
+        return sampled
+    (batch, channels, *sizes), count = g.dims(x), x.rank - 2
+    points, taps = g.reshape(grid, [batch, 1, -1, count]), []
+    for n, size in enumerate(sizes):
+        length = g.cast(g.scalar(size), grid.dtype)
+        places = _grid_places(g.gather(points, count - 1 - n, 3), length, padding_mode, bool(align_corners))
+        low = g.op("Round" if mode == "nearest" else "Floor", places)
+        pairs = (
+            [(low, g.full_like(low, 1))] if mode == "nearest" else [(low, low + 1 - places), (low + 1, places - low)]
+        )
+        taps.append(
+            [
+                (g.cast(g.clip(at, 0, length - 1), "int64"), weight * g.cast((at >= 0) & (at < length), grid.dtype))
+                for at, weight in pairs
+            ]
+        )
+    flat, parts = g.reshape(x, [batch, channels, g.product(sizes)]), []
+    for corner in itertools.product(*taps):
+        index = functools.reduce(operator.add, (at * g.product(sizes[n + 1 :]) for n, (at, _) in enumerate(corner)))
+        values = g.op("GatherElements", flat, g.expand(index, [batch, channels, g.dim(index, 2)]), axis=2)
+        parts.append(functools.reduce(operator.mul, (weight for _, weight in corner), values))
+    return g.reshape(functools.reduce(operator.add, parts), [batch, channels, *g.dims(grid)[1:-1]])
+
+
+def _grid_places(unit: Tensor, length: Tensor, padding_mode: str, align_corners: bool) -> Tensor:
+    """Positions from -1 to 1 as positions among the pixels."""
+    if padding_mode == "reflection":
+        unit = 1 - abs(unit + 1 - 4 * g.op("Floor", (unit + 1) / 4) - 2)
+    places = (unit + 1) / 2 * (length - 1) if align_corners else ((unit + 1) * length - 1) / 2
+    return places if padding_mode == "zeros" else g.clip(places, 0, length - 1)
 
 
 @primitive("RoiAlign")
@@ -193,7 +226,12 @@ def roi_align(
     counts = g.reduce("Sum", g.cast(g.equal(g.unsqueeze(g.arange(g.dim(x, 0)), 1), images), "int32"), 1)
     settings = {"pooled_height": output_height, "pooled_width": output_width, "spatial_scale": spatial_scale}
     settings |= {"sampling_ratio": sampling_ratio or -1, "aligned": coordinate_transformation_mode == "half_pixel"}
-    return pd.op("roi_align", x=x, boxes=boxes, boxes_num=counts, **settings)
+    if pd.generation() > 1:
+        return pd.op("roi_align", x=x, boxes=boxes, boxes_num=counts, **settings)
+    if settings.pop("aligned"):
+        g.refuse("Paddle 1.8 has no aligned=True")
+    pooled = Tensor(x.dtype, (boxes.dims[0], x.dims[1], output_height, output_width))
+    return pd.typed("roi_align", pooled, x=x, boxes=pd.with_offsets(boxes, lod.from_lengths(counts)), **settings)
 
 
 @primitive("NonMaxSuppression")

@@ -193,9 +193,9 @@ def pad(
     widths = dict(zip(listed, zip(amounts, amounts[len(amounts) // 2 :])))
     if mode == "constant" and value.const is not None and all(isinstance(n, int) and n >= 0 for n in amounts):
         number, flat = value.const.item(), [n for axis in range(x.rank) for n in widths.get(axis, (0, 0))]
-        if abs(number) < 2**24 and np.float32(number) == number and 0 not in x.dims and None not in x.dims[:1]:
-            if padded := pd.attempt("pad", x=x, paddings=flat, pad_value=float(number)):
-                return padded
+        fits = abs(number) < 2**24 and float(np.float32(number)) == number and 0 not in x.dims
+        if fits and (padded := pd.attempt("pad", x=x, paddings=flat, pad_value=float(number))):
+            return padded
     for axis, (before, after) in widths.items():
         if before != 0 or after != 0:
             x = _pad_axis(x, axis, before, after, value, mode)
