@@ -27,6 +27,13 @@ def _later(node: ast.expr) -> ast.expr:
     return ast.copy_location(ast.Lambda(ast.arguments([], [], None, [], [], None, []), node), node)
 
 
+def _of_item(target: ast.expr, body: ast.expr) -> ast.expr:
+    """`lambda item: [body for target in (item,)][0]`, since a lambda cannot unpack its argument."""
+    loop = ast.comprehension(target, ast.Tuple([ast.Name("<item>", ast.Load())], ast.Load()), [], 0)
+    value = ast.Subscript(ast.ListComp(body, [loop]), ast.Constant(0), ast.Load())
+    return ast.copy_location(ast.Lambda(ast.arguments([], [ast.arg("<item>")], None, [], [], None, []), value), body)
+
+
 class _Rewriter(ast.NodeTransformer):
     def condition(self, node: ast.expr) -> ast.expr:
         if isinstance(node, ast.BoolOp):
@@ -68,6 +75,16 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)
         return _call("getitem", node, node.value, node.slice) if isinstance(node.ctx, ast.Load) else node
+
+    def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> ast.AST:
+        if len(node.generators) > 1 or any(isinstance(item, ast.NamedExpr) for item in ast.walk(node)):
+            return self.generic_visit(node)
+        loop = node.generators[0]
+        test = ast.copy_location(ast.BoolOp(ast.And(), loop.ifs or [ast.copy_location(ast.Constant(True), node)]), node)
+        parts = [_of_item(loop.target, part) for part in (self.visit(node.elt), self.condition(test))]
+        return _call("comprehend", node, self.visit(loop.iter), *parts, isinstance(node, ast.ListComp))
+
+    visit_GeneratorExp = visit_ListComp
 
     def visit_Slice(self, node: ast.Slice) -> ast.expr:
         self.generic_visit(node)

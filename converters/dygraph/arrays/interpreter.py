@@ -21,7 +21,7 @@ from modelio.converters.dygraph import source
 from modelio.converters.dygraph.arrays import calls, control, indexing, variables
 from modelio.converters.dygraph.arrays.expressions import INTERPRETER, compile_expression
 from modelio.converters.dygraph.arrays.graph import current, refuse
-from modelio.converters.dygraph.arrays.tracer import Tracer, Unusable, is_arraylike, is_traced, lift
+from modelio.converters.dygraph.arrays.tracer import RULES, Tracer, Unusable, call_rule, is_arraylike, is_traced, lift
 from modelio.converters.dygraph.arrays.variables import DEAD, EXIT, RESULT, Exit, Frame, Jump
 from modelio.converters.dygraph.instrument import COMPARISONS
 from modelio.converters.dygraph.source import FunctionNode, Place
@@ -82,6 +82,22 @@ class Interpreter:
             result = COMPARISONS[name](left, right)
         return self.both(result, lambda: self.compare(right, *rest)) if rest else result
 
+    def comprehend(self, iterable: Any, make: Callable[[Any], Any], keep: Callable[[Any], Any], is_list: bool) -> Any:
+        trips = calls.trips(iterable)
+        if trips is None:
+            items = (make(item) for item in iterable if keep(item))
+            return list(items) if is_list else items
+        state: dict[str, Any] = {"trip": 0, "items": []}
+        frames = [*self.frames, Frame("", state, set(state))]
+
+        def body() -> None:
+            item = trips.item(state["trip"])
+            state["trip"] += 1
+            control.branch(frames, keep(item), lambda: state["items"].append(make(item)), lambda: None)
+
+        control.loop(frames, lambda: state["trip"] < trips.count, body)
+        return state["items"]
+
     def getitem(self, container: Any, index: Any) -> Any:
         is_table = (
             isinstance(container, list | tuple) and isinstance(index, Tracer) and all(map(is_arraylike, container))
@@ -89,6 +105,9 @@ class Interpreter:
         if is_table:
             item = lift(container)[index]
             return item.item() if all(lift(entry).weak for entry in container) else item
+        if (container is np.r_ or container is np.c_) and is_traced(index):
+            parts = [np.atleast_1d(lift(part)) for part in (index if isinstance(index, tuple) else [index])]
+            return np.concatenate(parts) if container is np.r_ else np.column_stack(parts)
         if isinstance(container, np.ndarray) and is_traced(index):
             container = lift(container)
         return self.read(container[index], "this item")
@@ -97,6 +116,12 @@ class Interpreter:
         if function is super and not args:
             namespace = self.frames[-1].namespace
             return super(namespace["__class__"], namespace["<self>"])
+        out = kwargs.get("out")
+        if isinstance(out, Tracer | np.ndarray) and function in RULES and self._must_trace(args, out):
+            result = call_rule(function, *args, **(kwargs | {"out": None}))
+            new = indexing.updated(out, ..., result)
+            variables.overwrite(self.frames, out, new)
+            return new
         if (replacement := calls.replacement(function, args, kwargs)) is not None:
             return replacement(*args, **kwargs)
         if isinstance(function, functools.partial):

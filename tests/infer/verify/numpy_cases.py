@@ -208,6 +208,14 @@ def writes(x):
     return same, onehot, fixed
 
 
+def comprehensions(x):
+    y = np.empty_like(x)
+    np.multiply(x, 2, out=y)
+    totals = [row.sum() * index for index, row in enumerate(y)]
+    positive = sum(row[0] for row in x if row[0] > 0)
+    return np.array(totals), x + positive, np.c_[x, x[:, 0]], np.r_[x[0], x[0, 0]], x[x > 2].max(initial=0)
+
+
 def elif_chain(x):
     level = x.mean()
     if level > 2:
@@ -356,6 +364,7 @@ STEERED = {
     function.__name__: function
     for function in (
         writes,
+        comprehensions,
         elif_chain,
         early_returns,
         halving,
