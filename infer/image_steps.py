@@ -70,13 +70,12 @@ def resize(picture: Picture, size: Sequence[float], method: str = "linear", zoom
     picture.pixels = np.stack([np.asarray(plane.resize((width, height), kernel)) for plane in planes], 2)
 
 
-def fit_model(picture: Picture) -> None:
+def fit_model(picture: Picture, method: str) -> None:
     """To the model's fixed sizes; a dynamic one keeps the image's proportions."""
     (rows, columns), (height, width) = picture.size, picture.wanted
     if height > 0 or width > 0:
-        resize(
-            picture, (height if height > 0 else rows * width / columns, width if width > 0 else columns * height / rows)
-        )
+        size = (height if height > 0 else rows * width / columns, width if width > 0 else columns * height / rows)
+        resize(picture, size, method)
 
 
 def fit_sides(

@@ -94,14 +94,16 @@ def image_input(inputs: Sequence[TensorSpec]) -> TensorSpec:
 
 def _steps(recipe: Recipe | None, options: ImageOptions, is_float: bool) -> list[Step]:
     unit = 1 / 255 if is_float else 1  # of the options' mean and std
-    steps = list(recipe.steps) if recipe else [Normalize((0,), (1,), unit)] * is_float
+    plain = Normalize((0,), (1,), unit)
+    steps: list[Step] = [*recipe.steps] if recipe else [plain] if is_float else []
     normalizing = [step for step in steps if isinstance(step, Normalize)]
+    method = "linear" if recipe else "pil bilinear"  # the toolkits use OpenCV, and paddle.vision uses Pillow
     if options.resize:
-        steps = [functools.partial(image_steps.resize, size=options.resize), *normalizing]
+        steps = [functools.partial(image_steps.resize, size=options.resize, method=method), *normalizing]
     elif len(normalizing) == len(steps):
-        steps.insert(0, image_steps.fit_model)
+        steps.insert(0, functools.partial(image_steps.fit_model, method=method))
     if options.mean or options.std:
-        old = normalizing[-1] if normalizing else Normalize((0,), (1,), unit)
+        old = normalizing[-1] if normalizing else plain
         mean, std = ([value * unit / old.scale for value in values] for values in (old.mean, old.std))
         new = Normalize(options.mean or mean, options.std or std, unit)
         steps = [new if step is old else step for step in steps if step is old or step not in normalizing]

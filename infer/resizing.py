@@ -29,12 +29,13 @@ def resize(pixels: np.ndarray, size: tuple[int, int], method: str = "linear", zo
     lengths = pixels.shape[:2]
     if size == lengths:
         return pixels
-    steps = [1 / (zoom or wanted / length) for length, wanted in zip(lengths, size)]
+    factors = [zoom or wanted / length for length, wanted in zip(lengths, size)]
+    steps = [1 / factor for factor in factors]
     if method == "nearest":
         rows, columns = (np.minimum(np.arange(n) * step, m - 1).astype(int) for m, n, step in zip(lengths, size, steps))
         return pixels[rows].take(columns, 1)
     averages = method == "area" and min(steps) >= 1
-    down, across = (_areas(*axis) if averages else _taps(*axis, method) for axis in zip(lengths, size, steps))
+    down, across = (_areas(*axis) if averages else _taps(*axis, method) for axis in zip(lengths, size, factors))
     if pixels.dtype == np.uint8 and len(down[0]) == 2 and not averages:
         return _blend_bytes(pixels, down, across)
     tall = sum(pixels[rows] * weights[:, None, None] for rows, weights in zip(*down))
@@ -42,11 +43,11 @@ def resize(pixels: np.ndarray, size: tuple[int, int], method: str = "linear", zo
     return np.floor(blended + 0.5).clip(0, 255).astype("uint8") if pixels.dtype == np.uint8 else blended
 
 
-def _taps(length: int, wanted: int, step: float, method: str) -> _Taps:
-    targets = np.arange(wanted)
+def _taps(length: int, wanted: int, factor: float, method: str) -> _Taps:
+    targets, step = np.arange(wanted), 1 / factor
     if method == "area":
         starts = np.floor(targets * step)
-        fraction = (np.maximum(targets + 1 - (starts + 1) * (1 / step), 0) % 1).astype("float32")
+        fraction = np.maximum(targets + 1 - (starts + 1) * factor, 0).astype("float32") % 1
     else:
         centers = ((targets + 0.5) * step - 0.5).astype("float32")
         starts = np.floor(centers)
@@ -64,7 +65,8 @@ def _taps(length: int, wanted: int, step: float, method: str) -> _Taps:
     return (starts + offsets).clip(0, length - 1).astype(int), weights
 
 
-def _areas(length: int, wanted: int, step: float) -> _Taps:
+def _areas(length: int, wanted: int, factor: float) -> _Taps:
+    step = 1 / factor
     starts = np.arange(wanted) * step
     cells = np.floor(starts) + np.arange(math.ceil(step) + 1)[:, None]
     covered = (np.minimum(cells + 1, np.minimum(starts + step, length)) - np.maximum(cells, starts)).clip(0)

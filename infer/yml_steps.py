@@ -135,11 +135,18 @@ class Recipe:
         self.resize_line(image_shape, may_grow=False)
 
     def resize_for_detection(
-        self, target_size: Any, keep_ratio: Any = None, interp: Any = None, max_size: Any = None
+        self,
+        target_size: Any,
+        keep_ratio: Any = None,
+        interp: Any = None,
+        max_size: Any = None,
+        image_shape: Any = None,
     ) -> None:
         size, method = _pair(target_size), _method(interp or ("cubic" if self._paddlex_model else "linear"))
         if max_size and _number(max_size):  # as PaddleDetection wrote it for Paddle 1.x
             self._add(steps.zoom_sides, short=min(size), long=_length(max_size), method=method)
+            if image_shape:
+                self._add(steps.pad, size=_pair(max_size))
         elif _flag(keep_ratio) if keep_ratio else not (max_size or self._paddlex_model):
             self._add(steps.zoom_sides, short=min(size), long=max(size), method=method)
         else:
@@ -258,7 +265,8 @@ def _name_and_settings(entry: Any, path: Path) -> tuple[str, dict[str, Any]]:
 
 
 def _call(method: Callable[..., None], recipe: Recipe, settings: dict[str, Any], where: str) -> None:
-    taken, given = list(inspect.signature(method).parameters.values())[1:], {}
+    taken = list(inspect.signature(method).parameters.values())[1:]
+    given: dict[str, Any] = {}
     for key, value in settings.items():
         if any(parameter.name == key for parameter in taken):
             given |= {} if is_null(value) else {key: value}

@@ -49,6 +49,7 @@ def main():
     parser.add_argument("opset", type=int)
     parser.add_argument("sources", nargs="*", type=Path)
     parser.add_argument("-k", default="", help="only cases whose name matches")
+    parser.add_argument("-v", action="store_true", help="print each refusal")
     args = parser.parse_args()
     warnings.simplefilter("ignore", modelio.ModelioWarning)
     cases = [case for source in args.sources for case in cases_in(source)] or op_cases()
@@ -61,6 +62,8 @@ def main():
                     verify(case, opset, Path(folder, "m.onnx"))
                 except OpsetError as error:
                     opset, outcome = error.needed, f"is refused, and passes at opset {error.needed}"
+                    if args.v:
+                        print(case.name, error)
                     verify(case, opset, Path(folder, "m.onnx"))
             except UnsupportedError:
                 outcome = "exports at no opset"

@@ -188,6 +188,22 @@ def _triangle(node: Node, _: View) -> Tensor:
     return g.where(diagonal >= edge if node.attrs.get("upper", 1) else diagonal <= edge, x, g.const(0, x.dtype))
 
 
+def _counting_scatter(node: Node, _: View) -> Tensor | None:
+    """Sorted by place, each place's total is a difference of running sums, which is exact for integers only."""
+    data, places, amounts = operands(node)
+    if node.attrs.get("reduction") != "add" or not dtypes.is_integer(data.dtype) or len(data.shape or ()) != 1:
+        return None
+    size, places = g.dim(data, 0), g.cast(places, "int64")
+    places = g.ints([g.where(places < 0, places + size, places), size])  # one spare place, so that none is empty
+    places, order = g.ops("TopK", 2, places, g.shape(places), largest=0)
+    sums = g.cumsum(g.gather(g.ints([amounts, 0]), order))
+    ends = g.true_indices(g.narrow(places, 0, 0, -1) < g.narrow(places, 0, 1))
+    reached = g.ints([0, g.gather(sums, ends)])
+    totals = g.cast(g.narrow(reached, 0, 1) - g.narrow(reached, 0, 0, -1), data.dtype)
+    distinct = g.gather(places, ends)
+    return g.op("ScatterElements", data, distinct, g.gather(data, distinct) + totals)
+
+
 def _integer_relu(node: Node, _: View) -> Tensor | None:
     (x,) = operands(node)
     return g.maximum(x, 0) if dtypes.is_integer(x.dtype) else None
@@ -210,6 +226,7 @@ _REPLACEMENTS: list[tuple[str, int, Pattern]] = [
     ("IsInf", 20, _computed_in("float32", "float16 bfloat16")),
     ("ReduceMax ReduceMin", 20, _computed_in("int32", "bool")),
     ("LayerNormalization", 17, _layer_norm),
+    ("ScatterElements", 16, _counting_scatter),
     ("Shape", 15, _part_of_shape),
     ("BatchNormalization", 15, _computed_in("float32", "float16")),
     ("HardSwish", 14, _hard_swish),
