@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,10 +18,11 @@ from modelio.infer.placement import Placement, placement_of
 from modelio.infer.plan import Plan
 from modelio.infer.providers import Settings, choose_gpu
 from modelio.infer.runner import Runner
-from modelio.program import Program, TensorSpec
+from modelio.program import Program, TensorSpec, fetch_names, loss_name
 from modelio.user_ops import USER_OPS
 
 _MAX_RUNNERS = 8  # each holds its own copy of the packed weights
+_SECONDS_BETWEEN_CHECKS = 5e-5  # per weights file, so that watching hundreds costs a run about a twentieth at most
 
 
 class Request(NamedTuple):
@@ -67,9 +69,11 @@ class Predictor:
         if gpu is None and precision == "fp16":
             warnings.warn("precision='fp16' needs CUDA; the CPU computes in float32.", ModelioWarning, stacklevel=2)
         self._use_cache = cache
+        self._guards, self._next_check = self._program.params.guards(), 0.0
         self._runners: dict[Request, Runner] = {}
         self._building = threading.Lock()
-        self._default = Request(_names(fetch), loss)
+        self._default = Request(fetch_names(fetch), loss_name(loss))
+        self._declared = {spec.name for spec in self._program.inputs}
         if fetch is not None or self._program.outputs:
             self._runner(self._default)
 
@@ -106,13 +110,35 @@ class Predictor:
         tensor that speaks DLPack; with `on_device`, results stay on the device and speak DLPack too.
         """
         default = self._default
-        runner = self._runner(Request(default.fetch if fetch is None else _names(fetch), loss or default.loss))
-        values = runner.run(feeding.prepare(feeds, runner.plan, self._settings.gpu), on_device)
+        self._check_files()
+        request = Request(default.fetch if fetch is None else fetch_names(fetch), loss_name(loss) or default.loss)
+        runner = self._runner(request)
+        values = runner.run(feeding.prepare(feeds, runner.plan, self._settings.gpu, self._declared), on_device)
+        self._check_files()
         return feeding.results(values, runner.plan, on_device)
 
     def placement(self) -> list[Placement]:
         """Where each node runs: a list with `.device`, `.op`, `.variable` and `.node`."""
         return placement_of(self._runner(self._default))
+
+    def __repr__(self) -> str:
+        return f"<Predictor on {self.device}: {self._program!r}>"
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """A copy, or another process, builds its own graphs when it first runs."""
+        return self._program, self._settings, self._use_cache, self._default, self._declared
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._program, self._settings, self._use_cache, self._default, self._declared = state
+        self._guards, self._next_check = self._program.params.guards(), 0.0
+        self._runners, self._building = {}, threading.Lock()
+
+    def _check_files(self) -> None:
+        """ONNX Runtime maps some weights and has copied others, so a rewritten file would mix two models."""
+        if self._guards and (now := time.monotonic()) >= self._next_check:
+            for guard in self._guards:
+                guard()
+            self._next_check = now + _SECONDS_BETWEEN_CHECKS * len(self._guards)
 
     def _runner(self, request: Request) -> Runner:
         if runner := self._runners.get(request):
@@ -144,15 +170,10 @@ class Predictor:
 def _lower(program: Program, request: Request, device: str, fp16: bool, scratch: Path | None) -> Plan:
     from modelio.converters.onnx.pipeline import build_graph
     from modelio.converters.onnx.rewrites import Target
+    from modelio.infer.memory import machine_bytes, oversized
     from modelio.infer.planning import make_plan
 
-    return make_plan(build_graph(program, Target(device, fp16), request.fetch, request.loss), program.params, scratch)
-
-
-def _names(fetch: Sequence[str] | None) -> tuple[str, ...] | None:
-    if fetch is None:
-        return None
-    names = (fetch,) if isinstance(fetch, str) else tuple(getattr(item, "name", item) for item in fetch)
-    if not all(isinstance(name, str) for name in names):
-        raise ModelioError(f"fetch must be a list of variable names, but is {fetch!r:.80}.")
-    return names
+    lowered = build_graph(program, Target(device, fp16), request.fetch, request.loss)
+    if device == "cpu" and (cause := oversized(lowered.graph, machine_bytes())):
+        raise ModelioError(f"Cannot run {program.path or 'the model'}: {cause}, more than this machine's memory.")
+    return make_plan(lowered, program.params, scratch)

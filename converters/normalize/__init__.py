@@ -24,7 +24,7 @@ def normalize(program: Program, fetch: Sequence[str] | None = None) -> Canonical
     canonical = translate(program)
     if fetch is not None:
         known = canonical.variables | dict(zip(canonical.output_names, canonical.block.results))
-        canonical.block.results = [_variable(name, known) for name in fetch]
+        canonical.block.results = [find_variable(name, known) for name in fetch]
         canonical.output_names = list(fetch)
     prune(canonical.block)
     return canonical
@@ -37,7 +37,7 @@ def translate(program: Program) -> Canonical:
     return from_pir.translate(program.ir, program.params)
 
 
-def _variable(name: str, known: dict[str, Value]) -> Value:
+def find_variable(name: str, known: dict[str, Value]) -> Value:
     if name not in known:
         hint = suggest(name, known) or " `modelio load MODEL --vars` lists the names."
         raise ModelioError(f"The model computes no variable {name!r} outside its branches and loops.{hint}")

@@ -21,7 +21,7 @@ _Bindings = ChainMap[PirValue, "Value | list[PirValue]"]
 
 
 def translate(program: PirProgram, params: Mapping[str, np.ndarray]) -> Canonical:
-    return _Translator(program, params).run()
+    return Translator(program, params).run()
 
 
 def _short_name(op: PirOp) -> str:
@@ -43,7 +43,7 @@ def _hinted(name: str, recorded: PirType) -> Value:
     return Value(name, recorded.dtype, recorded.shape, kind, len(recorded.lod))
 
 
-class _Translator:
+class Translator:
     def __init__(self, program: PirProgram, params: Mapping[str, np.ndarray]) -> None:
         self.program, self.params = program, params
         self.names = value_names(program)

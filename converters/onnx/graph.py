@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -137,6 +138,7 @@ class Node:
     domain: str = ""
     failure: str = ""  # for a run-time check: what it means when this node fails
     is_assertion: bool = False  # a check that runs although nothing reads its result
+    serial: int = field(default_factory=itertools.count().__next__)  # greater than that of any node made earlier
 
     def subgraphs(self) -> list[Graph]:
         return [value for value in self.attrs.values() if isinstance(value, Graph)]

@@ -2,34 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import contextlib
+from collections.abc import Iterator, Sequence
 
 from modelio.converters.for_inference import for_inference, is_training_program
-from modelio.converters.normalize import normalize
+from modelio.converters.normalize import find_variable, normalize, translate
+from modelio.converters.normalize.backward import GRAD
+from modelio.converters.normalize.training import has_gradient_ops, translate_training
 from modelio.converters.onnx.graph import Lowered
 from modelio.converters.onnx.lower import lower
 from modelio.converters.onnx.rewrites import Target, rewrite
 from modelio.errors import ModelioError, UnsupportedError
-
-if TYPE_CHECKING:
-    from modelio.program import Program
+from modelio.program import Program, fetch_names, loss_name
 
 
 def build_graph(
     program: Program, target: Target, fetch: Sequence[str] | None = None, loss: str | None = None
 ) -> Lowered:
-    """The graph that computes the model's outputs, or the variables named in `fetch`."""
+    """The graph that computes the model's outputs, or the variables named in `fetch`.
+
+    "x@GRAD" there is the gradient of the sum of `loss` with respect to x.
+    """
+    fetch, loss = fetch_names(fetch), loss_name(loss)
     if fetch is not None and not fetch:
         raise ModelioError("fetch is empty. Name at least one variable, or leave it out for the model's outputs.")
-    if loss is not None:
-        raise UnsupportedError("Gradients are not implemented.")
+    with naming_the_file(program):
+        if is_training_program(program):
+            needed = fetch and [name.removesuffix(GRAD) if loss else name for name in (*fetch, loss) if name]
+            program = for_inference(program, needed and list(dict.fromkeys(needed)))
+        if any(name.endswith(GRAD) for name in fetch or ()) or has_gradient_ops(program):
+            lowered = _lower_with_gradients(program, fetch, loss)
+        else:
+            lowered = lower(normalize(program, fetch))
+    rewrite(lowered, target)
+    return lowered
+
+
+@contextlib.contextmanager
+def naming_the_file(program: Program) -> Iterator[None]:
     try:
-        inference = for_inference(program, fetch) if is_training_program(program) else program
-        lowered = lower(normalize(inference, fetch))
+        yield
     except UnsupportedError as error:
         if program.path is None:
             raise
         raise UnsupportedError(f"{program.path}: {error}") from error
-    rewrite(lowered, target)
-    return lowered
+
+
+def _lower_with_gradients(program: Program, fetch: Sequence[str] | None, loss: str | None) -> Lowered:
+    from modelio.converters.onnx.gradients.lowering import Wanted, lower_with_gradients
+
+    canonical = translate_training(program).canonical if has_gradient_ops(program) else translate(program)
+    known = canonical.variables | dict(zip(canonical.output_names, canonical.block.results))
+    wanted = []
+    for name in fetch or canonical.output_names:
+        is_gradient = name.endswith(GRAD) and (loss is not None or name not in known)
+        if is_gradient and loss is None:
+            raise ModelioError(
+                f"{name!r} is the gradient of a loss, but none is named. Pass loss=NAME (--loss NAME): any variable "
+                f"will do, and its elements are summed. The model's outputs are {canonical.output_names}."
+            )
+        wanted.append(Wanted(name, find_variable(name.removesuffix(GRAD) if is_gradient else name, known), is_gradient))
+    return lower_with_gradients(canonical, wanted, None if loss is None else find_variable(loss, known))

@@ -80,13 +80,16 @@ def main(out):
     headers = (folder / "pd_op.h").read_text() + (folder / "manual_op.h").read_text()
     with tempfile.TemporaryDirectory() as scratch:
         probe = build_probe(scratch)
-    table = {}
+    table, gradients = {}, {}
     for cls, body in re.findall(r"^class\s+(?:\w+_API\s+)?(\w+Op)\s*:(.*?)^};", headers, re.S | re.M):
         name = re.search(r'"pd_op\.(\w+)"', body)
         get_info = getattr(core, f"_ZN6paddle7dialect{len(cls)}{cls}9GetOpInfoB5cxx11Ev", None)
         if name and get_info and not SKIPPED.match(name[1]):
             table[name[1]] = signature(rows(probe.describe_op(get_info)), defaults(body))
+        elif name and get_info and name[1].endswith("_grad") and not re.search("_(grad|double|triple)_grad", name[1]):
+            gradients[name[1]] = signature(rows(probe.describe_op(get_info)), {}) | {"attrs": []}
     write_table(out / "pir.jsonl", table)
+    write_table(out / "pir_gradients.jsonl", gradients)
 
     names = {}
     instance = core._ZN6paddle10translator16OpNameNormalizer8instanceEv

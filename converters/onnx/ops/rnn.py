@@ -7,6 +7,7 @@ from typing import Literal
 from modelio.converters.onnx import cells
 from modelio.converters.onnx import emit as g
 from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.ops.normalization import drop
 from modelio.converters.onnx.rules import rule
 
 # Where Paddle has each of ONNX's gates.
@@ -27,8 +28,6 @@ def rnn(
     is_test: bool,
 ) -> tuple[Tensor, None, list[Tensor]]:
     """`weight_list` has the input and hidden weights of each layer and direction in turn, then their biases."""
-    if dropout_prob and num_layers > 1 and not is_test:
-        g.refuse("dropout between its layers is not implemented; save the model in eval mode")
     directions = 1 + is_bidirec
     first_bias = 2 * directions * num_layers
     if len(weight_list) not in (first_bias, 2 * first_bias):
@@ -37,6 +36,7 @@ def rnn(
     lengths = sequence_length and g.minimum(g.ints(sequence_length), g.dim(x, 0))
     finals = []
     for layer in range(num_layers):
+        x = drop(x, dropout_prob, is_test, "upscale_in_train")[0] if layer else x
         begin, end = layer * directions, (layer + 1) * directions
         weights = [[*weight_list[2 * n : 2 * n + 2], *biases[2 * n : 2 * n + 2]] for n in range(begin, end)]
         state = [part if num_layers == 1 else g.narrow(part, 0, begin, end) for part in pre_state]

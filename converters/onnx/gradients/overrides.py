@@ -1,0 +1,116 @@
+"""Canonical ops whose gradient in Paddle is not the derivative of the primitives that they lower to."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from modelio.canonical import Op
+from modelio.converters.onnx import emit as g
+from modelio.converters.onnx.gradients.elementwise import log_softmax, masked, to_operand
+from modelio.converters.onnx.gradients.reverse import detach, operand, with_gradient
+from modelio.converters.onnx.graph import Node, Tensor
+from modelio.converters.onnx.ops.reduction import axes_of
+
+# (op, its operands by name, its first result) -> that result with Paddle's gradient
+Override: TypeAlias = Callable[[Op, Mapping[str, Any], Tensor], Tensor]
+OVERRIDES: dict[str, Override] = {}
+
+
+def _override(ops: str) -> Callable[[Override], Override]:
+    def register(function: Override) -> Override:
+        OVERRIDES.update(dict.fromkeys(ops.split(), function))
+        return function
+
+    return register
+
+
+def _root(x: Tensor) -> Tensor:
+    return g.op("Sqrt", x)
+
+
+# These are lowered to series and iterations, whose own derivatives are less exact.
+_SLOPES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "acos": lambda x, _: -1 / _root(1 - x * x),
+    "acosh": lambda x, _: 1 / _root(x * x - 1),
+    "asin": lambda x, _: 1 / _root(1 - x * x),
+    "asinh": lambda x, _: 1 / _root(x * x + 1),
+    "atan": lambda x, _: 1 / (x * x + 1),
+    "atanh": lambda x, _: 1 / (1 - x * x),
+    "erf": lambda x, _: g.op("Exp", -(x * x)) * (2 / math.sqrt(math.pi)),
+    "erfinv": lambda _, y: g.op("Exp", y * y) * (math.sqrt(math.pi) / 2),
+    "expm1": lambda _, y: y + 1,
+    "log10": lambda x, _: 1 / (x * math.log(10)),
+    "log1p": lambda x, _: 1 / (x + 1),
+    "log2": lambda x, _: 1 / (x * math.log(2)),
+}
+
+
+@_override(" ".join(_SLOPES))
+def _closed_form(op: Op, operands: Mapping[str, Any], y: Tensor) -> Tensor:
+    return with_gradient(y, [operands["x"]], lambda node, dy, _: dy * _SLOPES[op.type](operand(node), node.outputs[0]))
+
+
+@_override("share_data")
+def _detached(_: Op, __: Mapping[str, Any], y: Tensor) -> Tensor:
+    return detach(y)
+
+
+@_override(
+    "fake_quantize_dequantize_abs_max fake_quantize_dequantize_moving_average_abs_max "
+    "fake_channel_wise_quantize_dequantize_abs_max"
+)
+def _straight_through(_: Op, operands: Mapping[str, Any], y: Tensor) -> Tensor:
+    return with_gradient(y, [operands["x"]], lambda _, dy, __: dy)
+
+
+@_override(
+    "quantize_linear fake_quantize_abs_max fake_channel_wise_quantize_abs_max fake_quantize_range_abs_max "
+    "fake_quantize_moving_average_abs_max spectral_norm"
+)
+def _refused(_: Op, operands: Mapping[str, Any], y: Tensor) -> Tensor:
+    """Their primitives would give a number, but not one that means anything."""
+    tensors = [value for value in operands.values() if isinstance(value, Tensor)]
+    return with_gradient(y, tensors, lambda *_: g.refuse("there is no rule for it"))
+
+
+@_override("log_softmax")
+def _log_softmax(op: Op, operands: Mapping[str, Any], y: Tensor) -> Tensor:
+    def rule(node: Node, dy: Tensor, n: int) -> Tensor | None:
+        return log_softmax(Node(node.op, node.inputs, node.outputs, {"axis": op.attrs["axis"]}), dy, n)
+
+    return with_gradient(y, [operands["x"]], rule)
+
+
+@_override("maximum minimum")
+def _ties_go_to_y(op: Op, operands: Mapping[str, Any], y: Tensor) -> Tensor:
+    def rule(node: Node, dy: Tensor, n: int) -> Tensor:
+        a, b = node.reads()
+        first = a > b if op.type == "maximum" else a < b
+        return to_operand(masked(dy, ~first if n else first), node, n)
+
+    return with_gradient(y, [g.cast(operands[name], y.dtype) for name in "xy"], rule)
+
+
+@_override("max min amax amin")
+def _every_extreme(op: Op, operands: Mapping[str, Any], y: Tensor) -> Tensor:
+    """All tied elements get the whole gradient from max, and equal shares of it from amax."""
+    listed = g.ints(operands["axis"] if "axis" in operands else op.attrs["axis"]).const
+
+    def rule(node: Node, dy: Tensor, _: int) -> Tensor:
+        if listed is None:
+            g.refuse("its axes are computed by the model")
+        x = operand(node)
+        axes = axes_of(x, listed.tolist())
+        kept = [1 if axis in axes else g.dim(x, axis) for axis in range(x.rank)]
+        hits = g.cast(g.equal(x, g.reshape(node.outputs[0], kept)), dy.dtype)
+        return g.reshape(dy, kept) * (hits / g.reduce("Sum", hits, axes, True) if op.type[0] == "a" else hits)
+
+    return with_gradient(y, [operands["x"]], rule)
+
+
+@_override("p_norm frobenius_norm dist")
+def _flat_at_zero(_: Op, __: Mapping[str, Any], y: Tensor) -> Tensor:
+    """The norm of zeros has no slope; Paddle gives zeros."""
+    return with_gradient(y, [y], lambda node, dy, _: masked(dy, ~g.equal(node.outputs[0], 0)))
