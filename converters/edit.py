@@ -50,7 +50,8 @@ def set_value(program: Program, name: str, value: Any) -> list[str]:
     )
     if array.ndim and array.shape != shape:
         raise ModelioError(f"Parameter {name!r} has shape {list(shape)}, but the new value has {list(array.shape)}.")
-    change = f"{program.params[name].flat[0]} -> {array.flat[0]}" if math.prod(shape) == 1 else f"{dtype} {list(shape)}"
+    is_number = math.prod(shape) == 1
+    change = f"{program.params[name].flat[0]!s} -> {array.flat[0]!s}" if is_number else f"{dtype} {list(shape)}"
     program.params.put(name, np.broadcast_to(array, shape))
     return [f"set {name}: {change}"]
 

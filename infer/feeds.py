@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,14 +20,17 @@ from modelio.values import cast_exactly
 _DLPACK_CUDA = 2
 
 
-def prepare(feeds: Mapping[str, Any], plan: Plan, gpu: int | None) -> dict[str, Any]:
-    """The feeds under the graph's names. Inputs that nothing is computed from may be left out."""
+def prepare(feeds: Mapping[str, Any], plan: Plan, gpu: int | None, declared: Collection[str] = ()) -> dict[str, Any]:
+    """The feeds under the graph's names. Inputs that nothing is computed from may be left out.
+
+    `declared` are the program's own inputs, which may be fed although the graph has dropped them, as it does labels.
+    """
     names = [port.name for port in plan.inputs]
     if not isinstance(feeds, Mapping):
         example = ", ".join(f"{name!r}: ..." for name in names)
         raise ModelioError(f"Feeds must be a dict from input name to array: {{{example}}}.")
     for name in feeds:
-        if name not in names:
+        if name not in names and name not in declared:
             raise ModelioError(f"The model has no input {name!r}; its inputs are {names}.{suggest(str(name), names)}")
     if missing := [port for port in plan.inputs if port.name not in feeds and port.tensor in plan.needed]:
         raise ModelioError(f"No value was given for {', '.join(map(describe, missing))}.")
@@ -75,13 +78,20 @@ def _checked_shape(shape: Sequence[int], port: Port) -> Sequence[int]:
     if wanted in ((), (1,)) and tuple(shape) in ((), (1,)):  # Paddle's versions disagree on what a scalar is
         return (1,) * len(wanted)
     if len(shape) != len(wanted):
-        hint = " Add a batch axis with array[None]." if len(shape) == len(wanted) - 1 else ""
+        hint = ""
+        if len(shape) == len(wanted) - 1:
+            is_column = wanted[-1] == 1 and all(fixed in (None, size) for size, fixed in zip(shape, wanted))
+            hint = " Add a last axis with array[..., None]." if is_column else " Add a batch axis with array[None]."
         raise ModelioError(
             f"The value for {describe(port)} has shape {list(shape)}: rank {len(shape)}, not {len(wanted)}.{hint}"
         )
     for axis, (size, fixed) in enumerate(zip(shape, wanted)):
         if fixed is not None and size != fixed:
-            raise ModelioError(f"The value for {describe(port)} has shape {list(shape)}: axis {axis} must be {fixed}.")
+            is_image = len(shape) == 4 and shape[3] == wanted[1] and axis == 1
+            hint = " Put the channels first with array.transpose(0, 3, 1, 2)." if is_image else ""
+            raise ModelioError(
+                f"The value for {describe(port)} has shape {list(shape)}: axis {axis} must be {fixed}.{hint}"
+            )
     return shape
 
 

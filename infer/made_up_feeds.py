@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from modelio.program import TensorSpec
 
 # Sizes for dynamic axes other than the batch: small ones first, then those that image models are built for.
 _SIZES = (64, 32, 8, 224, 320, 48, 640, 256, 512, 1, 2, 3, 4)
+MAX_BYTES = 2**30  # of a set of feeds, counted as float64
 
 
 def candidates(
@@ -23,7 +25,7 @@ def candidates(
     for batch in (1, 2):
         for size in _SIZES:
             chosen = [(shapes or {}).get(spec.name) or _shape(spec, batch, size) for spec in inputs]
-            if chosen not in tried:
+            if chosen not in tried and 8 * sum(map(math.prod, chosen)) <= MAX_BYTES:
                 tried.append(chosen)
                 yield {spec.name: _value(spec, shape) for spec, shape in zip(inputs, chosen)}
 

@@ -110,7 +110,8 @@ class _Planner:
 
     def in_files(self, constants: list[Tensor]) -> tuple[str | None, dict[Tensor, Location]]:
         """The parameters that ONNX Runtime can map from the one folder that it allows."""
-        found = {t: where for t in constants if t.is_param and (where := self.params.location(t.name))}
+        guarded = [t for t in constants if t.is_param and self.params.guard(t.name)]  # against a rewrite in place
+        found = {t: where for t in guarded if (where := self.params.location(t.name))}
         sizes: collections.Counter[Path] = collections.Counter()
         for path, _, size in found.values():
             if str(path).isprintable():

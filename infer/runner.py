@@ -42,7 +42,13 @@ class Runner:
     def run(self, feeds: Mapping[str, Any], on_device: bool = False) -> dict[str, Any]:
         """Every value that crosses between steps, by name, the feeds included."""
         values = dict(feeds)
-        self._take(self.plan.main, values, on_device)
+        try:
+            self._take(self.plan.main, values, on_device)
+        except ModelioError as error:
+            fed = [port for port in self.plan.inputs if isinstance(feeds.get(port.tensor), np.ndarray)]
+            if free := [f"{p.name!r} {list(feeds[p.tensor].shape)}" for p in fed if None in (p.shape or ())]:
+                error.args = (f"{error}\nThe feeds' shapes were {', '.join(free[:8])}.",)
+            raise
         return values
 
     def _take(self, steps: Steps, values: MutableMapping[str, Any], on_device: bool = False) -> None:

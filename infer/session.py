@@ -11,12 +11,20 @@ import numpy as np
 
 from modelio import dtypes
 from modelio.errors import ModelioError
-from modelio.infer import cuda
+from modelio.infer import cuda, interrupts
 from modelio.infer.plan import Segment
 from modelio.infer.providers import TENSORRT, Settings, with_engine_cache
 
 _FATAL_ONLY = 4  # every failure also comes back as an exception
 _MAX_CUDA_GRAPHS = 16
+_WORDINGS = {
+    r"broadcast an axis by a dimension other than 1\. (\d+) by (\d+)": r"sizes \1 and \2 do not broadcast",
+    r"cannot be reshaped.*Input shape:(\[.*?\]), requested shape:(\[.*?\])": r"\1 cannot be reshaped to \2",
+    r"out of data bounds, idx=(-?\d+) must be within": r"index \1 is out of range",
+    r"Failed to allocate memory for requested buffer of size (\d+)": r"out of memory for a tensor of \1 bytes",
+    r"^\s*Integer overflow": "a size is too large",
+    r"terminate flag": "it was stopped",
+}
 
 
 class Session:
@@ -74,7 +82,7 @@ class Session:
                 self.native.run_with_iobinding(binding)
                 binding.synchronize_outputs()
                 return list(binding.get_outputs() if on_device else binding.copy_outputs_to_cpu())
-            return list(self.native.run(None, feeds))
+            return list(self.native.run(None, feeds, interrupts.run_options()))
         except ModelioError:
             raise
         except Exception as error:
@@ -112,7 +120,8 @@ class Session:
 
     def _explained(self, action: str, error: Exception) -> ModelioError:
         source = self.segment.source_of(str(error))
-        return ModelioError(f"{action} {source.origin or 'the model'}: {source.failure or plain_cause(str(error))}")
+        cause = source.failure or plain_cause(str(error))
+        return ModelioError(f"{action} {source.origin or 'the model'}: {cause.rstrip('.')}.")
 
 
 class _CudaGraph:
@@ -142,4 +151,8 @@ def plain_cause(message: str) -> str:
         r"^.*\.(?:cc|h|cu|cpp):\d+ .*\) (?:const )?(?:\[with .*?\] )?(?:.*? was false\. ?)?(?=\S)", "", message
     )
     message = re.sub(r"\S+\.(?:cc|h|cu|cpp):\d+ \S+ |[Nn]ode[: ]*\(?\S*_n\d+_\S*", "", message)
-    return message.strip()[:400] or "its operands' shapes or values are not valid."
+    message = re.sub(r"\{([-\d,]*)\}", lambda shape: f"[{shape[1].replace(',', ', ')}]", message)
+    for pattern, wording in _WORDINGS.items():
+        if match := re.search(pattern, message):
+            return match.expand(wording)
+    return message.strip()[:400] or "its operands' shapes or values are not valid"

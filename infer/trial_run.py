@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from modelio import dtypes
 from modelio.converters.onnx.graph import Lowered
 from modelio.errors import ModelioError
-from modelio.infer import cuda, feeds
+from modelio.infer import cuda, feeds, interrupts, made_up_feeds
+from modelio.infer.memory import machine_bytes, oversized
 from modelio.infer.plan import Plan, Steps
 from modelio.infer.session import plain_cause
 
-_SECONDS = 120  # made-up values can keep a loop going for ever
+_SECONDS = 120
+_SECONDS_FOR_GUESSES = 15  # made-up values can keep a loop going for ever
 
 
-def try_file(path: Path, lowered: Lowered, attempts: Iterable[Mapping[str, Any]]) -> str | None:
-    """Return None once one set of feeds runs, else why the first did not. Raise if the file does not even load."""
+def try_file(path: Path, lowered: Lowered, given: Mapping[str, Any] | None = None) -> str | None:
+    """Return None if `given`, or else some made-up feeds, run; otherwise why not. Raise if the file does not load."""
     runtime = cuda.onnxruntime()
-    options, limits = runtime.SessionOptions(), runtime.RunOptions()
+    options, limits = runtime.SessionOptions(), interrupts.run_options() or runtime.RunOptions()
     options.log_severity_level = limits.log_severity_level = 4
     try:
         session = runtime.InferenceSession(str(path), options, ["CPUExecutionProvider"], enable_fallback=0)
@@ -28,20 +30,24 @@ def try_file(path: Path, lowered: Lowered, attempts: Iterable[Mapping[str, Any]]
         raise ModelioError(f"ONNX Runtime rejects the exported model: {plain_cause(str(error))}") from None
     if any(dtypes.is_foreign(port.dtype) for port in (*lowered.inputs, *lowered.outputs)):
         return "NumPy cannot hold its inputs or outputs"
+    if cause := oversized(lowered.graph, machine_bytes() if given else made_up_feeds.MAX_BYTES):
+        return cause
     wanted = [value.name for value in session.get_inputs()]
     signature = Plan(Steps([], [], []), lowered.inputs, [], wanted, [])
-    timer = threading.Timer(_SECONDS, setattr, (limits, "terminate", True))
+    timer = threading.Timer(_SECONDS if given else _SECONDS_FOR_GUESSES, setattr, (limits, "terminate", True))
     timer.daemon = True
     timer.start()
     causes = []
     try:
-        for attempt in attempts:
+        for attempt in [given] if given else made_up_feeds.candidates(feeds.specs_of(lowered.inputs)):
             values = feeds.prepare(attempt, signature, None)
             try:
                 session.run(None, {name: values[name] for name in wanted}, limits)
                 return None
             except Exception as error:
-                causes.append(plain_cause(str(error)))
+                causes.append("it took too long" if limits.terminate else plain_cause(str(error)))
+            if limits.terminate:
+                break
     finally:
         timer.cancel()
-    return causes[0]
+    return causes[0] if causes else "its inputs are too large"

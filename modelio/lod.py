@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ class LoDTensor:
 
     def __init__(self, values: npt.ArrayLike, lod: Sequence[Sequence[int]]) -> None:
         self.values = np.asarray(values)
-        self.lod = [_offsets(level) for level in lod]
+        self.lod = [_offsets(level) for level in (lod if isinstance(lod, Iterable) else [lod])]
         rows = len(self.values) if self.values.ndim else 0
         ends = [len(level) - 1 for level in self.lod[1:]] + [rows]
         for level, end in zip(self.lod, ends):

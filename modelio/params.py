@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +30,10 @@ class StoredTensor(ABC):
     @abstractmethod
     def location(self) -> tuple[Path, int, int] | None:
         """Return the file, offset and size of the row-major data, if the file on disk still holds it."""
+
+    @abstractmethod
+    def guard(self) -> Callable[[], None] | None:
+        """Return a check, shared by the tensors of a mapped file, that raises once it is rewritten in place."""
 
 
 class UnknownVariableError(ModelioError, KeyError):
@@ -64,6 +68,14 @@ class Params(MutableMapping[str, np.ndarray]):
         """Return (resolved path, offset, size in bytes) of the data, or None unless a file holds it now."""
         entry = self.entry(name)
         return entry.location() if isinstance(entry, StoredTensor) else None
+
+    def guard(self, name: str) -> Callable[[], None] | None:
+        entry = self.entry(name)
+        return entry.guard() if isinstance(entry, StoredTensor) else None
+
+    def guards(self) -> list[Callable[[], None]]:
+        """Return a check for each mapped file that the tensors lie in."""
+        return list(dict.fromkeys(filter(None, map(self.guard, self))))
 
     def put(self, name: str, tensor: Any) -> None:
         """Add or replace a tensor, with no check and no copy."""
@@ -118,6 +130,11 @@ class Params(MutableMapping[str, np.ndarray]):
 
     def __len__(self) -> int:
         return len(self._entries)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Mapping):
+            return NotImplemented
+        return self.keys() == other.keys() and all(np.array_equal(self[name], other[name]) for name in self)
 
     def __repr__(self) -> str:
         return f"<Params: {len(self)} tensors>"

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from modelio import calling, pir
 from modelio.desc import ProgramDesc, VarDesc, VarKind
+from modelio.errors import ModelioError
 from modelio.params import Params
 from modelio.pir import PirProgram, PirType
 
@@ -107,6 +108,24 @@ class Program:
     def __repr__(self) -> str:
         inputs, outputs = ([spec.name for spec in specs] for specs in (self.inputs, self.outputs))
         return f"<Program {self.format}: inputs {inputs}, outputs {outputs}, {len(self.params)} parameters>"
+
+
+def fetch_names(fetch: Any) -> tuple[str, ...] | None:
+    """What a caller gave as `fetch`: None, a name, or several names or specs."""
+    if fetch is None:
+        return None
+    items = fetch if isinstance(fetch, Iterable) and not isinstance(fetch, str) else [fetch]
+    names = tuple(getattr(item, "name", item) for item in items)
+    if not all(isinstance(name, str) for name in names):
+        raise ModelioError(f"fetch must be a list of variable names, but is {fetch!r:.80}.")
+    return names
+
+
+def loss_name(loss: Any) -> str | None:
+    name = getattr(loss, "name", loss)
+    if name is not None and not isinstance(name, str):
+        raise ModelioError(f"loss must be the name of a variable, but is {loss!r:.80}.")
+    return name
 
 
 def _desc_spec(var: Any) -> TensorSpec:

@@ -32,6 +32,8 @@ _OTHER_FACTORS = (2, 3, 5)
 def with_input_shapes(program: Program, shapes: Mapping[str, Sequence[int | None]]) -> Program:
     """Return a copy of a model whose inputs have new shapes, in which None or -1 is a free dimension."""
     old = {spec.name: spec.shape for spec in program.inputs}
+    if shapeless := [name for name, shape in old.items() if shape is None]:
+        raise ModelioError(f"Cannot change the input shapes: the model records none for {shapeless[0]!r}.")
     new = old | {name: _checked(name, dims, old) for name, dims in shapes.items()}
     model = program.copy()
     editing.set_input_shapes(model, new)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from modelio.cli.common import PATH, echo_json, echo_table, format_shape, json_option, params_option, safe
-from modelio.cli.running import device_options, image_options, input_option, read_inputs
+from modelio.cli.running import device_options, image_options, input_option, read_inputs, stoppable
 from modelio.errors import ModelioError
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ def _shapes(_context: click.Context, _option: click.Parameter, entries: Sequence
 @image_options
 @device_options
 @json_option
+@stoppable
 def command(
     model: Path,
     params: Path | None,
@@ -93,7 +94,8 @@ def _completed(given: dict[str, Any], shapes: Mapping[str, list[int]], predictor
             return made_up | given
         except ModelioError as error:
             errors.append(error)
-    raise ModelioError(f"{errors[0]}\nGive inputs that suit the model with -i or --shape.")
+    cause = errors[0] if errors else "The inputs are too large to make up."
+    raise ModelioError(f"{cause}\nGive inputs that suit the model with -i or --shape.")
 
 
 def _totals(pairs: Iterable[tuple[str, float]]) -> dict[str, float]:

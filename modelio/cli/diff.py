@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from modelio.cli.common import PATH, echo_json, echo_table, json_option, safe
-from modelio.cli.running import image_options, input_option, read_inputs
+from modelio.cli.running import image_options, input_option, read_inputs, stoppable
 from modelio.errors import ModelioError
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ _SHOWN = 30
 @click.option("--atol", type=click.FloatRange(min=0), help=f"Absolute tolerance. [0; {_RUN_ATOL:g} in a run]")
 @image_options
 @json_option
+@stoppable
 def command(
     a: Path, b: Path, inputs: tuple[str, ...], rtol: float | None, atol: float | None, as_json: bool, **image: Any
 ) -> None:
@@ -74,8 +75,9 @@ def _run(a: Program, b: Program, inputs: Sequence[str], image: dict[str, Any], t
     a, b = (for_inference(model) if is_training_program(model) else model for model in (a, b))
     specs = {spec.name: spec for spec in b.inputs} | {spec.name: spec for spec in a.inputs}
     if len(a.inputs) == len(b.inputs) == 1:  # whatever their names, they are the same input
-        (value,) = read_inputs(inputs, a.inputs, a, **image).values()
-        return compare_runs(a, b, dict.fromkeys(specs, value), tolerance)
+        feeds = read_inputs(inputs, a.inputs, a, **image)
+        if len(feeds) == 1:
+            return compare_runs(a, b, dict.fromkeys(specs, *feeds.values()), tolerance)
     return compare_runs(a, b, read_inputs(inputs, list(specs.values()), a, **image), tolerance)
 
 

@@ -10,7 +10,7 @@ import click
 
 from modelio import __version__
 from modelio.cli.common import PATH, force_option, format_size, params_option, safe
-from modelio.cli.running import fetch_options, image_options, input_option, read_inputs, together
+from modelio.cli.running import fetch_options, image_options, input_option, read_inputs, stoppable, together
 from modelio.errors import ModelioError, ModelioWarning
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ _paddle2onnx_options = together(
 @image_options
 @force_option
 @_paddle2onnx_options
+@stoppable
 def command(
     model: Path | None,
     params: Path | None,
@@ -73,7 +74,6 @@ def command(
     from modelio.formats.atomic import check_destination
     from modelio.formats.locate import as_path
     from modelio.infer.feeds import specs_of
-    from modelio.infer.made_up_feeds import candidates
     from modelio.infer.trial_run import try_file
 
     base = model or model_dir
@@ -89,14 +89,14 @@ def command(
         may_rise = opset_version is not None and opset_version < 13
     lowered, opset = _lower(program, asked, may_rise, fp16 or bool(export_fp16_model), fetch or None, loss)
     specs = specs_of(lowered.inputs)
-    attempts = [read_inputs(inputs, specs, program, **image)] if inputs else candidates(specs)
+    given = read_inputs(inputs, specs, program, **image) if inputs else None
     outcome = "It ran in ONNX Runtime."
 
     def check(path: Path) -> None:
         nonlocal outcome
         if enable_onnx_checker or (enable_onnx_checker is None and model_dir):
             _run_checker(path)
-        cause = try_file(path, lowered, attempts)
+        cause = try_file(path, lowered, given)
         if cause and inputs:
             raise ModelioError(f"The exported model fails on the given inputs, so nothing was written: {cause}")
         if cause:

@@ -11,6 +11,7 @@ import numpy as np
 
 from modelio.cli.common import (
     PATH,
+    ListsCommand,
     echo_json,
     echo_table,
     force_option,
@@ -19,6 +20,7 @@ from modelio.cli.common import (
     json_option,
     params_option,
     safe,
+    spec_row,
 )
 from modelio.errors import ModelioError
 from modelio.formats import atomic, load
@@ -31,13 +33,14 @@ from modelio.state import leaves, tensor_leaves
 _SHOWN_VALUES = 1000
 
 
-@click.command("load")
+@click.command("load", cls=ListsCommand)
 @click.argument("model", type=PATH)
 @params_option
 @json_option
 @click.option("--vars", "list_variables", is_flag=True, help="List every variable: shape, dtype, op and layer.")
 @click.option("--var", "name", metavar="NAME", help="Show one stored variable.")
 @click.option("--output", "-o", type=PATH, metavar="FILE.npy", help="Save the variable of --var.")
+@click.option("--outputs", "--fetch", multiple=True, metavar="VAR...", help="Describe what inference needs for these.")
 @force_option
 def command(
     model: Path,
@@ -46,6 +49,7 @@ def command(
     list_variables: bool,
     name: str | None,
     output: Path | None,
+    outputs: tuple[str, ...],
     force: bool,
 ) -> None:
     """Describe MODEL: a program file, its prefix, a model's folder or a checkpoint."""
@@ -53,7 +57,7 @@ def command(
         raise click.UsageError("-o saves one variable: name it with --var.")
     if list_variables and name is not None:
         raise click.UsageError("Give either --vars or --var.")
-    checkpoint = params is None and is_checkpoint(model)
+    checkpoint = params is None and not outputs and is_checkpoint(model)
     if name is not None:
         value = _checkpoint_value(model, name) if checkpoint else _parameter(load(model, params), name)
         _show_value(name, value, as_json, output, force)
@@ -67,7 +71,25 @@ def command(
         except MissingWeightsError:
             describe(program, as_json)
             raise
-        describe(program, as_json)
+        describe(_inference_part(program, outputs) if outputs else program, as_json)
+
+
+def _inference_part(program: Program, outputs: tuple[str, ...] | None = None) -> Program:
+    from modelio.converters.for_inference import for_inference
+
+    part = for_inference(program, outputs)
+    part.path = program.path
+    return part
+
+
+def _as_it_runs(program: Program) -> Program:
+    """What `run` and `export` make of a training program; any other program as it is."""
+    from modelio.converters.for_inference import is_training_program
+
+    try:
+        return _inference_part(program) if is_training_program(program) else program
+    except ModelioError:
+        return program
 
 
 def _unsupported(program: Program) -> tuple[dict[str, str], str | None]:
@@ -75,7 +97,7 @@ def _unsupported(program: Program) -> tuple[dict[str, str], str | None]:
     from modelio.converters.support import unsupported_ops
 
     if not program.outputs:
-        return {}, "the program has no outputs; choose some with `modelio save --for-inference --outputs`"
+        return {}, "the program has no outputs; choose some with --outputs"
     if len(program.params) < len(program.persistables()):
         return {}, "the weights are missing"
     try:
@@ -88,7 +110,11 @@ def _describe_model(program: Program, as_json: bool) -> None:
     from modelio.converters import describe
 
     totals, ops = describe.parameter_totals(program), describe.op_counts(program)
-    unsupported, unchecked = _unsupported(program)
+    runnable = _as_it_runs(program)
+    unsupported, unchecked = _unsupported(runnable)
+    ports = {"inputs": program.inputs, "outputs": program.outputs}
+    if runnable is not program:
+        ports |= {"inference_inputs": runnable.inputs, "inference_outputs": runnable.outputs}
     if as_json:
         echo_json(
             {
@@ -96,8 +122,7 @@ def _describe_model(program: Program, as_json: bool) -> None:
                 "format": program.format,
                 "generation": program.generation,
                 "version": program.ir.version,
-                "inputs": [asdict(spec) for spec in program.inputs],
-                "outputs": [asdict(spec) for spec in program.outputs],
+                **{key: [asdict(spec) for spec in specs] for key, specs in ports.items()},
                 "parameters": totals,
                 "ops": ops,
                 "unsupported": None if unchecked else unsupported,
@@ -105,10 +130,10 @@ def _describe_model(program: Program, as_json: bool) -> None:
         )
         return
     click.echo(f"{safe(program.path)}: {describe.written_by(program)}")
-    for title, specs in (("Inputs", program.inputs), ("Outputs", program.outputs)):
+    for key, specs in ports.items():
+        title = key.replace("_", " ").capitalize()
         click.echo(f"{title}:" if specs else f"{title}: none")
-        levels = [f"sequence (LoD level {spec.lod_level})" if spec.lod_level else "" for spec in specs]
-        echo_table(((s.name, s.dtype, format_shape(s.shape), level) for s, level in zip(specs, levels)), indent=2)
+        echo_table(map(spec_row, specs), indent=2)
     click.echo(f"Parameters: {_totals(**totals)}")
     click.echo(f"Ops: {sum(ops.values()):,} of {len(ops)} types")
     counts = ", ".join(f"{safe(op)}\0{count}" for op, count in ops.items())  # \0 keeps a pair on one line

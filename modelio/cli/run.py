@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from modelio.cli.common import PATH, force_option, params_option, safe
-from modelio.cli.running import device_options, fetch_options, image_options, input_option, read_inputs
+from modelio.cli.running import device_options, fetch_options, image_options, input_option, read_inputs, stoppable
 from modelio.errors import ModelioError, ModelioWarning
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 @image_options
 @device_options
 @force_option
+@stoppable
 def command(
     model: Path,
     params: Path | None,

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from modelio.cli.common import safe
+from modelio.cli.reporting import termination_as_interrupt
 
 if TYPE_CHECKING:
     from modelio.infer.preprocess import ImageFeeder
@@ -63,6 +64,19 @@ device_options = together(
     click.option("--threads", type=click.IntRange(min=1), help="CPU threads.  [default: one per core]"),
     click.option("--precision", type=click.Choice(["fp32", "fp16"]), default="fp32", help="fp16 is for CUDA."),
 )
+
+
+def stoppable(command: Callable[..., None]) -> Callable[..., None]:
+    """Ctrl-C and `kill` end a run that is in progress, and roll back what was being written."""
+
+    @functools.wraps(command)
+    def stoppable_command(**options: Any) -> None:
+        from modelio.infer.interrupts import interruptible
+
+        with termination_as_interrupt(), interruptible():
+            command(**options)
+
+    return stoppable_command
 
 
 def read_inputs(

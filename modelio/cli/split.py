@@ -13,11 +13,12 @@ from modelio.cli.common import (
     ListsCommand,
     echo_table,
     force_option,
-    format_shape,
     format_size,
     params_option,
     safe,
+    spec_row,
 )
+from modelio.cli.reporting import termination_as_interrupt
 from modelio.errors import ModelioError
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ _PART = re.compile(r"part_\d+(\.(json|pdmodel|pdiparams|pdiparams\.info))?")
 @click.option("--output", "-o", type=PATH, metavar="DIR", help="The folder for the parts.")
 @params_option
 @force_option
+@termination_as_interrupt()
 def command(
     model: Path,
     at: tuple[str, ...],
@@ -97,4 +99,4 @@ def _describe(piece: Program, path: Path) -> None:
     size = sum(array.nbytes for array in piece.params.values())
     click.echo(f"{safe(path)}: {format_size(size)} of weights")
     ports = [("in", spec) for spec in piece.inputs] + [("out", spec) for spec in piece.outputs]
-    echo_table(((side, spec.name, spec.dtype, format_shape(spec.shape)) for side, spec in ports), indent=2)
+    echo_table(((side, *spec_row(spec)) for side, spec in ports), indent=2)

@@ -24,7 +24,7 @@ _PARAMETER_RESULT_FLAGS = {"persistable": True, "stop_gradient": False, "trainab
 _NAMING_OPS = {
     "pd_op.data": ("name", 0, 1),
     "pd_op.feed": ("name", 0, 1),
-    "pd_op.fetch": ("name", 1, None),
+    "pd_op.fetch": ("name", 1, 1),
     "builtin.parameter": ("parameter_name", 0, 1),
     "builtin.shadow_output": ("output_name", 1, None),
 }
@@ -122,6 +122,8 @@ class _Reader:
         op.blocks = [self.region(region, depth + 1) for region in expect(node.get("regions", []), list)]
         self.tag = tag
         op.results = [self.define(result["%"], result["TT"]) for result in expect(node["O"], list)]
+        if "struct_name" in op.attrs:
+            expect(op.attrs["struct_name"].value, str)
         if op.name in _NAMING_OPS:
             _validate_naming_op(op)
         return op
@@ -145,10 +147,12 @@ def _decode_attrs(nodes: Any) -> dict[str, PirAttr]:
 def _validate_naming_op(op: PirOp) -> None:
     key, operands, results = _NAMING_OPS[op.name]
     expect(op.attrs[key].value, str)
-    if "col" in op.attrs:
+    if "col" in op.attrs or op.name == "pd_op.fetch":
         expect(op.attrs["col"].value, int)
     if len(op.operands) != operands or None in op.operands or results not in (None, len(op.results)):
         raise ValueError("the number of operands or results is wrong")
+    if not operands and op.results[0].type.kind == "null":
+        raise ValueError("an input or parameter has no type")
 
 
 def encode(program: PirProgram) -> bytes:

@@ -118,6 +118,8 @@ def _decode_op(message: Any) -> OpDesc:
         type, field, convert = _DECODERS[attr.type]
         value = getattr(attr, field)
         op.attrs[name] = Attr(type, convert(value) if convert else value)
+    if "op_role" in op.attrs and op.attrs["op_role"].type not in (AttrType.INT, AttrType.LONG):
+        raise ValueError(f"the role of op {op.type!r} is not a number")
     op.wire = _remainder(message, "inputs", "outputs", "type", "attrs")
     return op
 

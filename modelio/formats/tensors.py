@@ -8,7 +8,7 @@ import mmap
 import os
 import struct
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -44,23 +44,36 @@ class _Content:
         self.identity = _identity(status)
         self.size = status.st_size
         self._buffer: bytes | mmap.mmap
-        if self.size > _SMALL_FILE and len(_open_maps) < _MAX_OPEN_MAPS:
+        self.is_mapped = self.size > _SMALL_FILE and len(_open_maps) < _MAX_OPEN_MAPS
+        if self.is_mapped:
             self._buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             _open_maps.add(self._buffer)
         else:
             self._buffer = file.read()
 
     def buffer(self) -> bytes | mmap.mmap:
-        # Touching a page past the end of a shortened file would kill the process.
-        if isinstance(self._buffer, mmap.mmap) and self._buffer.size() != self.size:
-            raise FormatError(f"{self.path} was rewritten while it was loaded. Load the model again.")
+        self.require_unchanged()
         return self._buffer
 
+    def require_unchanged(self) -> None:
+        """A map shows later writes to its file, and touching a page past a shortened end kills the process."""
+        if not isinstance(self._buffer, mmap.mmap):
+            return
+        now = self._identity_now()
+        if (now[:2] == self.identity[:2] and now != self.identity) or self._buffer.size() != self.size:
+            raise FormatError(
+                f"{self.path} was rewritten while it was loaded. Load the model again. To update a model that is in "
+                "use, write a new file and rename it over the old one, as `modelio save` does."
+            )
+
     def is_on_disk(self) -> bool:
+        return self._identity_now() == self.identity
+
+    def _identity_now(self) -> tuple[int, ...]:
         try:
-            return _identity(self.path.stat()) == self.identity
+            return _identity(os.stat(self.path))
         except OSError:
-            return False
+            return ()
 
     def copy_to(self, file: BinaryIO, start: int, end: int) -> None:
         for offset in range(start, end, _CHUNK):
@@ -102,6 +115,9 @@ class Record(StoredTensor):
         if self.rows is not None or not self.content.is_on_disk():
             return None
         return self.content.path, self.data_start, self.end - self.data_start
+
+    def guard(self) -> Callable[[], None] | None:
+        return self.content.require_unchanged if self.content.is_mapped else None
 
 
 class TensorReader:

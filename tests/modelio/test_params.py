@@ -57,3 +57,10 @@ def test_a_file_shortened_in_place_is_an_error_and_not_a_crash(tmp_path, monkeyp
     (tmp_path / "model.pdiparams").write_bytes(b"")
     with pytest.raises(modelio.ModelioError, match="rewritten"):
         params["linear_0.w_0"]
+
+
+def test_params_compare_by_value(params):
+    other = params.copy()
+    assert other == params
+    other["linear_0.b_0"] = [7, 7, 7]
+    assert other != params

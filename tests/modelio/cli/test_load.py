@@ -40,7 +40,7 @@ def test_every_unsupported_op_is_listed_as_plain_text(tmp_path):
 
 def test_a_training_program_is_described(tmp_path):
     text = cli("load", training_copy("adam_lr_change/2.6.2", tmp_path)).stdout
-    assert "adam 2" in text and "--for-inference" in text
+    assert "adam 2" in text and "Inference outputs" in text
 
 
 def test_variables_have_op_and_layer():
@@ -86,3 +86,12 @@ def test_plain_values_and_bfloat16(tmp_path):
     assert cli("load", tmp_path / "s.safetensors", "--var", "epoch").stdout == "epoch: 7\n"
     cli("load", tmp_path / "s.safetensors", "--var", "w", "-o", tmp_path / "w.npy")
     assert np.load(tmp_path / "w.npy").tolist() == [1.5, 2]
+
+
+def test_a_training_program_is_also_described_as_it_runs(tmp_path):
+    prefix = training_copy("py_reader/1.8.5", tmp_path)
+    summary = json.loads(cli("load", prefix, "--json").stdout)
+    assert [spec["shape"] for spec in summary["inference_inputs"]] == [[-1, 6]] and summary["unsupported"] == {}
+    summary = json.loads(cli("load", prefix, "--outputs", "fc_0.tmp_1", "--json").stdout)
+    assert [spec["name"] for spec in summary["outputs"]] == ["fc_0.tmp_1"]
+    assert set(summary["ops"]) == {"feed", "mul", "elementwise_add", "fetch"}
