@@ -126,8 +126,8 @@ def _needed_for_values(node: Node) -> int:
         return 18
     if node.attrs.get("mode") == "wrap" or node.attrs.get("coordinate_transformation_mode") == "half_pixel_symmetric":
         return 19
-    if node.op == "GridSample" and len(operands(node)[0].shape or ()) != 4:
-        return 20
+    if node.op == "GridSample" and (len(operands(node)[0].shape or ()) != 4 or node.outputs[0].dtype == "float64"):
+        return 20  # for float64, ONNX Runtime has no older kernel
     return OLDEST_OPSET
 
 
@@ -222,8 +222,9 @@ def _computed_in(wider: str, narrow: str) -> Pattern:
 
 # Ops, the first opset in which they need no help, and what stands in for them before it.
 _REPLACEMENTS: list[tuple[str, int, Pattern]] = [
+    ("Pad", 21, _computed_in("float32", "bfloat16")),
     ("Gelu", 20, _gelu),
-    ("IsInf", 20, _computed_in("float32", "float16 bfloat16")),
+    ("IsInf IsNaN", 20, _computed_in("float32", "float16 bfloat16")),
     ("ReduceMax ReduceMin", 20, _computed_in("int32", "bool")),
     ("LayerNormalization", 17, _layer_norm),
     ("ScatterElements", 16, _counting_scatter),

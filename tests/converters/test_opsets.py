@@ -16,7 +16,7 @@ from tests.cases import case, op_cases
 from tests.opset_sweep import stock_runner, verify
 from tests.support import ROOT
 
-RESPELT = "gelu layer_norm tril hardswish mean amax reshape flatten sequence_reverse grid_sample roi_align".split()
+RESPELT = "gelu layer_norm tril hardswish mean amax reshape flatten grid_sample roi_align".split()
 
 
 @pytest.mark.parametrize("op", RESPELT)
@@ -35,6 +35,10 @@ def test_respelt_ops_give_paddles_results(op, tmp_path):
 def test_every_opset_has_its_ir_version(opset, ir_version, tmp_path):
     verify(case("v2/add_n_three"), opset, tmp_path / "m.onnx")
     assert onnx.load(tmp_path / "m.onnx").ir_version == ir_version
+
+
+def test_sequences_at_the_oldest_opset(tmp_path):
+    verify(case("v1/sequence_reverse_basic"), 13, tmp_path / "m.onnx")
 
 
 def test_a_zero_in_a_reshape_stays_a_size(tmp_path):
@@ -92,10 +96,10 @@ def test_a_refusal_names_the_op_and_the_opset(tmp_path):
     ("more", "opset"),
     [
         ("", 21),
-        ("--opset_version 16 --enable_onnx_checker True", 16),
+        ("--opset_version 16 --enable_onnx_checker True --enable_verbose True", 16),
         ("--opset_version=11 --enable_onnx_checker False --enable_dev_version True", 13),
         (
-            "-ov 14 --enable_auto_update_opset False --enable_dist_prim_all False --optimize_tool None --enable_verbose True",
+            "-ov 14 --enable_auto_update_opset False --enable_dist_prim_all False --optimize_tool None",
             14,
         ),
     ],

@@ -127,7 +127,8 @@ def test_text_recognition(folder, shape, image_shape, resized, width):
     ("yml", "size"),
     [
         (
-            "Global: {model_name: PP-OCRv5_mobile_det}\nPreProcess: {transform_ops: [DetResizeForTest: {resize_long: 960}]}",
+            "Global: {model_name: PP-OCRv5_mobile_det}\n"
+            "PreProcess: {transform_ops: [DetResizeForTest: {resize_long: 960}]}",
             (32, 96),
         ),
         ("PreProcess: {transform_ops: [DetResizeForTest: {resize_long: 400}]}", (256, 512)),
