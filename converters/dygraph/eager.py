@@ -23,7 +23,8 @@ from modelio.converters.dygraph.source import Place
 from modelio.converters.dygraph.subject import Subject
 from modelio.converters.dygraph.taint import Taint
 
-_LINE_LIMIT = 50_000  # of a generated probe: it may never leave a loop that real inputs do
+# A generated probe may never leave a loop that real inputs do. It gets this many lines, or more if others needed them.
+_LINE_LIMIT = 50_000
 _LOCATE_SECONDS = 5.0
 
 
@@ -76,8 +77,9 @@ class Runner:
         self._explained: set[str] = set()
         self._is_user: dict[CodeType, bool] = {}
         self._new_code: list[CodeType] = []
-        self._lines_left = 0.0
+        self._lines_left = 0
         self._line_limit = _LINE_LIMIT
+        self._most_lines = 0  # of an example, or of the first probe that was accepted
         self._on_line: Callable[[FrameType, str], None] | None = None
         self._first_gaps: dict[tuple[Site, int], set[float]] = defaultdict(set)
         self.on_tensors: set[Site] = set()
@@ -151,7 +153,7 @@ class Runner:
         return self._snapshots.take({name: get() for name, get in self._roots.items()})
 
     def _call(self, inputs: list[np.ndarray], given: bool) -> Run:
-        self._lines_left = budget = float("inf") if given else self._line_limit
+        self._lines_left = budget = sys.maxsize if given else max(self._line_limit, 8 * self._most_lines)
         outputs, rejection = [], None
         start, previous = time.perf_counter(), sys.gettrace()
         sys.settrace(self._trace_call)
@@ -159,13 +161,14 @@ class Runner:
             outputs = source.call_model(self.subject.call, inputs)
         except _Endless as error:
             rejection = Rejection("it does not leave a loop", source.raised_at(error))
+            self._line_limit = _LINE_LIMIT // 25  # more such probes will follow
         except (Exception, SystemExit) as error:
             name = re.search(r"'(\w+)'", str(error)) if isinstance(error, UnboundLocalError) else None
             rejection = Rejection(source.describe(error), source.raised_at(error), name[1] if name else None)
         finally:
             sys.settrace(previous)
-        if rejection is None and not given:
-            self._line_limit = max(self._line_limit, min(int(budget - self._lines_left) * 4, 20 * _LINE_LIMIT))
+        if rejection is None and (given or not self._most_lines):
+            self._most_lines = max(self._most_lines, budget - self._lines_left)
         arrays = [self._output(leaf) for leaf in outputs]
         return Run(inputs, given, self.recorder.take(), arrays, rejection, seconds=time.perf_counter() - start)
 
@@ -207,7 +210,7 @@ class Runner:
         if event == "line":
             self.recorder.record.lines.add(source.place_of(frame))
             self._lines_left -= 1
-            if self._lines_left < 0:
+            if self._lines_left < 0 and (self._most_lines or source.place_of(frame).text().startswith("while")):
                 raise _Endless
         return self._trace_line
 

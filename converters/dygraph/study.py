@@ -182,7 +182,7 @@ def _join_suspects(
         one, other = min(first - second or first), min(second - first or second)
         if site.kind == "loop":
             if "unset" not in (one, other):
-                stores = [item for item in source.own_nodes(*node.body) if getattr(item, "id", None) == name]
+                stores = [item for item in source.own_nodes(node) if _assigns(item, name)]
                 place = Place(site.file, min(getattr(item, "lineno", site.line) for item in stores))
                 message = f"`{name}` is {one} before the loop and {other} after it"
                 yield Suspect("branch-mismatch", place, message, quiet=True)
@@ -203,6 +203,10 @@ def _join_suspects(
                 f"the result is {min(results['true'])} when this holds, and {min(results['false'])} when it does not"
             )
             yield Suspect("branch-mismatch", site.place, message)
+
+
+def _assigns(node: ast.AST, name: str) -> bool:
+    return isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store)
 
 
 def _output_kind(output: object) -> str:

@@ -106,7 +106,7 @@ class Interpreter:
             item = lift(container)[index]
             return item.item() if all(lift(entry).weak for entry in container) else item
         if (container is np.r_ or container is np.c_) and is_traced(index):
-            parts = [np.atleast_1d(lift(part)) for part in (index if isinstance(index, tuple) else [index])]
+            parts = [RULES[np.atleast_1d](part) for part in (index if isinstance(index, tuple) else [index])]
             return np.concatenate(parts) if container is np.r_ else np.column_stack(parts)
         if isinstance(container, np.ndarray) and is_traced(index):
             container = lift(container)

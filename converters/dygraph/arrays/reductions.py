@@ -59,7 +59,7 @@ def _extreme(name: str, function: Callable[..., Any]) -> Callable[..., Tracer]:
     def rule(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None) -> Tracer:
         x = _as_numpy_would(function, a, None)
         for along in _axes(x, axis) if initial is not None else ():
-            x = np.pad(x, [(0, int(k == along)) for k in range(x.ndim)], constant_values=initial)
+            x = RULES[np.pad](x, [(0, int(k == along)) for k in range(x.ndim)], constant_values=initial)
         return _reduce(name, x, axis, keepdims)
 
     return rule
