@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 import os
 import pickle
 import socket
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -115,8 +117,11 @@ def run_on_ray(
 ) -> None:
     """`options` are the Predictor's. Call this while `connected`."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    pool = pool_for(nodes, str(options["device"]).strip().lower(), options["threads"])
-    options = {**options, "device": "cuda" if pool.gpus else "cpu", "threads": pool.cores or 1}
+    device = str(options["device"]).strip().lower()
+    if device not in ("auto", "cpu", "cuda", "gpu"):
+        raise ModelioError(f"On Ray the device is auto, cpu or cuda, not {device!r}: Ray gives each worker its GPU.")
+    pool = pool_for(nodes, device, options["threads"])
+    options = {**options, "device": device if pool.gpus else "cpu", "threads": pool.cores or 1}
     shipment = ray.put((job, options, *_model_files(program)))
     size, left = min(pool.size, len(parts)), {part.number for part in parts}
     try:
@@ -125,12 +130,12 @@ def run_on_ray(
             made = tasks.map_batches(
                 _Actor,
                 fn_constructor_args=([shipment],),
-                batch_size=None,
+                batch_size=1,
                 batch_format="pyarrow",
                 compute=ray.data.ActorPoolStrategy(min_size=1, max_size=size, initial_size=size),
                 num_cpus=pool.cores,
                 num_gpus=pool.gpus,
-                max_task_retries=_TRIES - 1,
+                **_retry_limit(),
             )
             for table in made.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
                 for item in map(pickle.loads, table.column("made").to_pylist()):
@@ -146,6 +151,12 @@ def run_on_ray(
         raise ModelioError(f"Ray did not return {len(left)} part(s). Run the job again to go on from here.")
 
 
+def _retry_limit() -> dict[str, int]:
+    """Ray has announced that it will stop taking this option."""
+    takes_it = "ray_remote_args" in inspect.signature(ray.data.Dataset.map_batches).parameters
+    return {"max_task_retries": _TRIES - 1} if takes_it else {}
+
+
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Ray Data's own bars count parts, not rows, and its log would run through ours."""
@@ -154,7 +165,9 @@ def _quiet() -> Iterator[None]:
     context.enable_progress_bars = context.print_on_execution_start = False
     logger.setLevel(logging.ERROR)
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*is deprecated")
+            yield
     finally:
         context.enable_progress_bars, context.print_on_execution_start = before
         logger.setLevel(level)

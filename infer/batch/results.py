@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modelio.errors import ModelioError
-from modelio.infer.batch.rows import Failure, Rows, stacked
+from modelio.infer.batch.rows import Failure, Rows
 from modelio.infer.output_files import as_arrays, write_npz
 
 FORMATS = ("npz", "parquet")
@@ -30,12 +30,13 @@ def encode(number: int, ids: Sequence[str], items: Sequence[Rows | Failure], for
     failures = sorted(item for item in items if isinstance(item, Failure))
     groups = [item for item in items if isinstance(item, Rows)]
     positions = np.concatenate([np.empty(0, "int64"), *(rows.positions for rows in groups)])
-    if not np.array_equal(np.sort(np.append(positions, [f.position for f in failures])), np.arange(len(ids))):
+    counts = np.bincount(np.append(positions, np.array([at for at, _ in failures], "int64")), minlength=len(ids))
+    if len(counts) != len(ids) or (counts != 1).any():
         raise AssertionError(f"part {number} does not have each of its rows exactly once")
     errors = "".join(json.dumps({"id": ids[at], "error": cause}) + "\n" for at, cause in failures).encode()
     if not groups:
         return PartFile(number, len(ids), b"", errors)
-    order = np.argsort(positions)
+    order = np.argsort(positions, kind="stable")
     kept = [ids[position] for position in positions[order].tolist()] if failures else ids
     outputs = {_stored_name(name): _column(groups, name, order) for name in groups[0].values}
     if form == "parquet":
@@ -52,14 +53,13 @@ def _stored_name(name: str) -> str:
 def _column(groups: Sequence[Rows], name: str, order: np.ndarray) -> np.ndarray | list[np.ndarray]:
     """One output for every row: an array if the rows have one shape, else a list."""
     if len({rows.values[name].shape[1:] for rows in groups}) == 1:
-        whole = stacked([Rows(rows.positions, {name: rows.values[name]}) for rows in groups]).values
-        return as_arrays(whole)[name][order]
+        return as_arrays({name: np.concatenate([rows.values[name] for rows in groups])})[name][order]
     listed = [np.asarray(row) for rows in groups for row in as_arrays({name: rows.values[name]})[name]]
     return [listed[index] for index in order]
 
 
 def _npz(ids: Sequence[str], outputs: Mapping[str, np.ndarray | list[np.ndarray]]) -> bytes:
-    arrays = {"id": np.array(ids, str)}
+    arrays = {"id": np.array(ids, f"U{max(map(len, ids)) or 1}")}
     for name, rows in outputs.items():
         if isinstance(rows, np.ndarray):
             arrays[name] = rows

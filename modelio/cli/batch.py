@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +62,7 @@ def command(
     from modelio.infer.batch import batch
     from modelio.infer.batch.folder import ERRORS_FOLDER
 
-    with termination_as_interrupt():
+    with termination_as_interrupt(), redirect_stdout(sys.stderr):  # where Ray prints that a worker died
         result = batch(load(model, params), inputs, output, fetch=fetch or None, overwrite=force, **options)
     resumed = f", {result.resumed} from an earlier run" if result.resumed else ""
     click.echo(f"{safe(output)}: {result.rows - result.failed} of {result.rows} rows done{resumed}")
