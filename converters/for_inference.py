@@ -29,7 +29,7 @@ def is_training_program(program: Program) -> bool:
     """Whether a program needs `for_inference`: it updates weights, reads from a reader, or names no outputs."""
     ops = program.ir.blocks[0].ops if isinstance(program.ir, ProgramDesc) else program.ir.block.ops
     types = {_type(op) for op in ops}
-    if "read" in types or not program.outputs:
+    if "read" in types or not program.outputs or _lost_inputs(program):
         return True
     if types.isdisjoint(_OPTIMIZERS):
         return False
@@ -39,12 +39,36 @@ def is_training_program(program: Program) -> bool:
     return any(_type(step.op) in _OPTIMIZERS and step not in needed for step in flow.steps)
 
 
+def _lost_inputs(program: Program) -> list[str]:
+    """Data that the outputs need and nothing supplies: 1.x's save_inference_model can prune the reader's op."""
+    if not isinstance(program.ir, ProgramDesc):
+        return []
+    top = program.ir.blocks[0]
+    data = {name for name, var in top.vars.items() if var.need_check_feed or name.startswith("read_file_")}
+    data -= {name for op in top.ops for names in op.outputs.values() for name in names}
+    if not data or not program.outputs:
+        return []
+    flow = flow_of(program)
+    used = {tensor.name for tensor in used_by(ancestors(t for _, t in flow.outputs), ()) if not tensor.is_param}
+    return sorted(data & used, key=lambda name: (len(name), name))
+
+
+def _with_feeds(program: Program, names: Sequence[str]) -> Program:
+    program = program.copy()
+    assert isinstance(program.ir, ProgramDesc)
+    columns = enumerate(names, len(program.ir.feed_names()))
+    feeds = [OpDesc("feed", {"X": ["feed"]}, {"Out": [name]}, {"col": Attr(AttrType.INT, n)}) for n, name in columns]
+    program.ir.blocks[0].ops[:0] = feeds
+    return program
+
+
 def for_inference(program: Program, outputs: Sequence[str] | None = None) -> Program:
     """Return the forward ops that compute `outputs`, in test mode, with the inputs and weights that they need.
 
     By default the outputs are those that the program names, or else its predictions.
     """
-    flow = flow_of(program, skip=_is_update)
+    lost = _lost_inputs(program)
+    flow = flow_of(_with_feeds(program, lost) if lost else program, skip=_is_update)
     if outputs is not None:
         chosen = [Output(name, flow.find(name)) for name in outputs]
     else:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
-import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ import numpy as np
 
 from modelio.converters.onnx.lod import names as lod_names
 from modelio.errors import FormatError, ModelioError, suggest
+from modelio.formats.numpy_files import DAMAGE
 from modelio.lod import LoDTensor
 from modelio.program import TensorSpec
 
@@ -30,7 +29,7 @@ def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray] | None:
                 return dict(arrays)
     except OSError as error:
         raise FormatError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except DAMAGE as error:
         raise FormatError(f"{path} is damaged, or holds objects rather than numbers ({error}).") from None
     return None
 

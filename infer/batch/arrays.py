@@ -6,7 +6,6 @@ import math
 import os
 import struct
 import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,12 +15,13 @@ import numpy as np
 
 from modelio.converters.onnx.lod import names as lod_names
 from modelio.errors import FormatError, ModelioError
+from modelio.formats.numpy_files import DAMAGE
 from modelio.infer.batch.rows import Failure, Rows, as_feed
 from modelio.infer.input_files import read_arrays
 from modelio.lod import LoDTensor
 from modelio.program import TensorSpec
 
-READ_ERRORS = (ModelioError, OSError, ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error)
+READ_ERRORS = (ModelioError, OSError, *DAMAGE)
 CHUNK_BYTES = 2**22
 
 

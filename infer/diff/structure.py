@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from modelio import pir
-from modelio.canonical import Block, Value
+from modelio.canonical import Block, Op, Value
 from modelio.converters.attributes import INERT, is_default
 from modelio.converters.normalize import translate
 from modelio.desc import AttrType, ProgramDesc
@@ -125,6 +125,14 @@ def _pir_views(ir: pir.PirProgram) -> list[OpView]:
     return views
 
 
+def _only_lines_up(op: Op) -> bool:
+    """Generations differ in how they give a bias or a scalar the rank that it needs."""
+    if not op.operands() or not op.results():
+        return False
+    is_weight = op.operands()[0].param is not None
+    return op.type in ("legacy.align", "legacy.at_least_1d") or (op.type == "reshape" and is_weight)
+
+
 def _canonical_views(block: Block) -> list[OpView]:
     views: list[OpView] = []
     sources: dict[Value, tuple[int, str] | str] = {}
@@ -133,6 +141,9 @@ def _canonical_views(block: Block) -> list[OpView]:
         return f"{value.const.reshape(-1).tolist()}" if value.const is not None else sources.get(value, value.name)
 
     for op in block.walk():
+        if _only_lines_up(op):
+            sources[op.results()[0]] = source(op.operands()[0])
+            continue
         operands = {str(n): source(value) for n, value in enumerate(op.operands())}
         made = [*op.results(), *(arg for inner in op.blocks for arg in inner.args)]
         sources |= {value: (len(views), str(n)) for n, value in enumerate(made)}

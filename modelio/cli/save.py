@@ -19,6 +19,7 @@ from modelio.converters.saving import destination_format, save
 from modelio.errors import FormatError, ModelioError
 from modelio.formats.checkpoint import is_checkpoint, read_state, save_state
 from modelio.formats.locate import as_path
+from modelio.formats.numpy_files import DAMAGE
 from modelio.formats.reading import attach_weights, file_errors, read_structure
 from modelio.formats.weights import MissingWeightsError
 from modelio.program import Program
@@ -52,7 +53,7 @@ def _value(text: str) -> Any:
         with file_errors(path := as_path(text)):
             try:
                 return np.lib.format.open_memmap(path, mode="r")
-            except (ValueError, EOFError, SyntaxError) as error:
+            except DAMAGE as error:
                 raise FormatError(f"{path} is not a whole .npy file of numbers: {error}") from None
     for parse in (int, float, lambda text: ast.literal_eval(text.replace("true", "True").replace("false", "False"))):
         try:

@@ -11,7 +11,6 @@ import math
 import struct
 import warnings
 import zipfile
-import zlib
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,6 +18,7 @@ import numpy as np
 
 from modelio import dtypes
 from modelio.errors import FormatError, ModelioError, ModelioWarning
+from modelio.formats.numpy_files import DAMAGE
 from modelio.formats.tensors import array_chunks
 from modelio.state import StateDict, children, named, tensor_leaves
 
@@ -102,7 +102,7 @@ def read_npz(path: Path) -> Any:
                     raise ValueError(f"it is a zip file that holds {member.filename!r}, which is not an array")
                 with archive.open(member) as stream:
                     tensors[member.filename[:-4]] = np.lib.format.read_array(stream, allow_pickle=False)
-    except (*_MALFORMED, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, MemoryError) as error:
+    except (*_MALFORMED, *DAMAGE) as error:
         raise FormatError(f"{path} cannot be read as .npz: {error!s:.200}.") from None
     return _unflatten(tensors, layout, str(path))
 

@@ -25,7 +25,7 @@ _TAGS = {f"1.a_{tag}": tag for tag in _OPERATOR_TAGS} | {
 
 def expect(value: Any, kind: type) -> Any:
     if type(value) is not kind:
-        raise ValueError(f"found {value!r:.40} where a {kind.__name__} belongs")
+        raise ValueError(f"found {value!r:.40} where {kind.__name__} belongs")
     if isinstance(value, str) and not value.isascii():
         value.encode()  # JSON can spell half a surrogate pair, which no later stage can handle
     return value

@@ -7,6 +7,7 @@ import modelio
 from modelio.converters.for_inference import for_inference, is_training_program
 from modelio.desc import OpDesc, VarDesc, VarKind
 from modelio.pir import value_names
+from tests.build import legacy_program
 from tests.cases import DATA, case, unpacked
 
 TRAINING = unpacked(DATA / "training.tar.xz")
@@ -62,3 +63,13 @@ def test_a_reader_program_with_fetches(keeps_feeds):
     assert is_training_program(program)
     recorded.verify(modelio.Predictor(for_inference(program)).run)
     recorded.verify(modelio.Predictor(program).run)
+
+
+def test_inputs_whose_reader_was_pruned_are_inputs_again():
+    """What 1.8.5's save_inference_model writes when it is not told of every variable that the reader gave."""
+    ops = [("elementwise_sub", {"X": "x", "Y": "read_file_0.tmp_1"}, {"Out": "y"}, {"axis": -1})]
+    program = legacy_program(ops, dict.fromkeys(["x", "read_file_0.tmp_1"], ((-1,), "float32")), ["y"], generation=1)
+    del program.ir.blocks[0].ops[1]
+    predictor = modelio.Predictor(program)
+    assert [spec.name for spec in predictor.inputs] == ["x", "read_file_0.tmp_1"]
+    assert predictor.run({"x": [5], "read_file_0.tmp_1": [2]})[0].tolist() == [3]

@@ -10,6 +10,7 @@ from modelio.infer.diff.structure import compare_structure
 from modelio.infer.diff.values import Tolerance, compare_states, tensor_difference
 from tests.build import legacy_program
 from tests.cases import case
+from tests.models import report as model_report
 
 
 def diff(*arguments):
@@ -91,3 +92,8 @@ def test_structure():
     assert ("op relu (b)", "only in B") in structure(
         scale("a", 2.0), ("relu", {"X": "a"}, {"Out": "b"}, {}), sub("b", "x")
     )
+
+
+def test_generations_line_up_their_biases_differently_but_that_is_no_difference():
+    report = json.loads(diff(*(model_report(format).model for format in ("pdmodel", "json")), "--json")[1])
+    assert not [each for each in report["structure"] if "align" in str(each) or "op add" in str(each)]

@@ -3,6 +3,7 @@
 import random
 import re
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -53,3 +54,18 @@ def test_an_ops_role_is_checked_on_reading(tmp_path):
     program.ir.blocks[0].ops[1].attrs["op_role"] = Attr(AttrType.FLOAT, 0.0)
     program.path.write_bytes(program_bytes(program))
     assert "damaged" in cli("load", program.path, status=1).stderr
+
+
+@pytest.mark.parametrize("suffix", ["npy", "npz"])
+def test_a_damaged_array_file_is_named(suffix, tmp_path):
+    model, file = model_copy("json", tmp_path), tmp_path / f"x.{suffix}"
+    (np.save if suffix == "npy" else np.savez)(file, np.ones(3))
+    data = bytearray(file.read_bytes())
+    if suffix == "npy":
+        data[data.index(b"}")] = ord("(")
+    else:
+        data[data.index(b"PK\1\2") + 10] = 99  # the compression method
+    file.write_bytes(data)
+    assert file.name in cli("run", model, "-i", file, status=1).stderr
+    if suffix == "npy":
+        assert file.name in cli("save", model, tmp_path / "o.json", "--set", f"linear_0.b_0={file}", status=1).stderr
