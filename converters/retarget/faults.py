@@ -44,11 +44,15 @@ def in_legacy(op: Op, needed: Collection[Value], generation: int) -> bool:
     results = [value for value in op.results() if value in needed]
     if op.type in _FIXED_RANKS and any(len(value.shape or ()) > 6 for value in data + results):
         return True
+    if op.type.startswith("repeat_interleave") and op.attrs["axis"] < 0:  # it never returns
+        return True
     return generation == 1 and _in_first(op, data, results)
 
 
 def _in_first(op: Op, data: list[Value], results: list[Value]) -> bool:
     shapes = [value.shape for value in data]
+    if op.type == "dist":
+        return True
     if op.type in _LOGICAL:
         return shapes[0] != shapes[1] or shapes[0] is None or -1 in shapes[0]
     if op.type == "matmul":  # it cannot stretch a batch axis

@@ -14,6 +14,7 @@ from modelio.converters.retarget import paddle_ops as pd
 from modelio.errors import UnsupportedError
 from modelio.signatures import canonical_signature
 
+_VIEWS = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
 _COMPLEX = {"float32": "complex64", "float64": "complex128"}
 
 
@@ -34,6 +35,7 @@ class NativeLowering(Lowering):
                 graph.inputs = [self._fed(inputs[port.tensor], port.dtype) for port in self.inputs]
             graph.nodes[:0] = opening.nodes
             results = self.block(self.canonical.block)
+            results = [_with_memory(x, graph.inputs) if pd.generation() == 2 else x for x in results]
             graph.outputs = [_fetched(name, result) for name, result in zip(self.canonical.output_names, results)]
         return graph
 
@@ -69,6 +71,8 @@ class NativeLowering(Lowering):
         signature = canonical_signature(op.type)
         results = dict(zip(signature.outputs if signature else (), made))
         given, produced = pd.flat(operands), pd.flat(results)
+        if op.type == "lod_reset":  # the offsets travel as a tensor of their own
+            return made
         if not produced or not all(isinstance(item, Tensor | Complex) for item in given + produced):
             return made
         if all(map(_is_known, produced)) and not any(self.builder.is_weight(_part(item)) for item in produced):
@@ -165,6 +169,16 @@ def _write(like: Tensor, array: arrays.Array, x: Tensor, i: Tensor) -> arrays.Se
     before = arrays.sequenced(array, (x.dtype, x.shape, 0)).values
     after = Tensor(like.dtype, like.shape, is_sequence=True)
     return arrays.Sequenced(pd.typed("array_write", after, array=before, x=x, i=g.ints(i)))
+
+
+def _with_memory(x: Any, inputs: list[Tensor]) -> Any:
+    """2.6 gives an empty input no memory, and fetches a view of it without dtype or shape. A copy has both."""
+    source = x
+    while isinstance(source, Tensor) and source.node and source.node.op in _VIEWS:
+        source = source.node.inputs[0]
+    if source not in inputs or x.shape is None or all(x.shape) or x.lod:
+        return x
+    return pd.attempt("concat", x=[x], axis=0) or x
 
 
 def _fetched(name: str, result: Any) -> Tensor:

@@ -106,6 +106,17 @@ def _as_int32(x: Tensor, name: str) -> Tensor:
     return g.cast(g.clip(x, -_INT32_MAX, _INT32_MAX) if name in ("starts", "ends") else x, "int32")
 
 
+def _never_empty(x: Tensor, axes: Tensor) -> Tensor:
+    """Older generations cannot add up nothing, so a summed axis of unknown length gets one more zero."""
+    if x.shape is not None and axes.const is not None:
+        for axis in axes.const.tolist() or range(x.rank):
+            if x.rank and not x.dims[axis]:
+                sizes = g.dims(x)
+                sizes[axis] = 1
+                x = g.op("Concat", x, g.full(sizes, 0, x.dtype), axis=axis % x.rank)
+    return x
+
+
 def _operand_forms(op_type: str, operands: Slots) -> Iterator[dict[str, Any]]:
     """The operands with each list of integers as one vector, and then, for ProgramDesc, as single entries."""
     signature, era = canonical_signature(op_type), generation()
@@ -124,6 +135,8 @@ def _operand_forms(op_type: str, operands: Slots) -> Iterator[dict[str, Any]]:
                 form[name] = _as_int32(slot, name) if era == 1 and op_type != "arange" else slot
         elif slot and name in ("out_size", "size_tensor"):
             form |= mapped({name: slot}, lambda x: g.cast(g.reshape(x, [-1]), "int32"))
+    if op_type == "sum" and era < 3:
+        form["x"] = _never_empty(form["x"], form["axis"])
     yield form
     if vectors and era < 3:
         split = {name: [g.cast(g.ints([n]), form[name].dtype) for n in g.entries(form[name])] for name in vectors}
@@ -203,6 +216,8 @@ def attempt_all(op_type: str, count: int, /, **arguments: Any) -> list[Tensor]:
     data = [n for n, slot in operands.items() if slot and not is_setting(op_type, n) and n not in _INDEX_OPERANDS]
     narrow = flat({name: operands[name] for name in data})[0].dtype if data else ""
     for wide in _WIDER.get(narrow, ()) if op_type != "cast" else ():
+        if op_type.startswith("bitwise") and dtypes.is_float(wide):
+            break
         chosen = {name: operands[name] for name in data}
         widened = operands | mapped(chosen, lambda x, wide=wide: g.cast(x, wide) if x.dtype == narrow else x)
         if op.attrs.get("dtype") and op_type == "sum":

@@ -19,9 +19,9 @@ def is_uniform(array: np.ndarray) -> bool:
 
 def is_written_out(array: np.ndarray) -> bool:
     """Whether a constant is spelled in the program, in a form that all generations read exactly."""
-    if array.dtype.name == "float64":
-        return array.size <= _MOST_WRITTEN_OUT and is_uniform(array)
-    return array.size == 0 or (array.dtype.name in _PLAIN_DTYPES and array.size <= _MOST_WRITTEN_OUT)
+    if array.dtype.name not in (*_PLAIN_DTYPES, "float64"):
+        return array.size == 0
+    return is_uniform(array) or (array.dtype.name != "float64" and array.size <= _MOST_WRITTEN_OUT)
 
 
 class Storage:

@@ -145,7 +145,7 @@ class _Writer:
 
     def constant(self, array: np.ndarray) -> PirValue:
         shape, numbers = list(array.shape), array.reshape(-1).tolist()
-        if array.dtype == np.int64 and array.ndim == 1:
+        if array.dtype == np.int64 and array.ndim == 1 and (array.size <= 8 or not is_uniform(array)):
             name, attrs = "full_int_array", {"value": PirAttr("array:i64", numbers)}
         elif is_uniform(array):
             name, attrs = "full", {"shape": PirAttr("intarray", shape), "value": _scalar(numbers[0] if numbers else 0)}
@@ -184,7 +184,7 @@ class _Writer:
     def control_flow(self, op: Op) -> None:
         operands = [self.read(value) for value in op.operands()]
         # A loop's variables share memory with its operands, and its body may write to them.
-        operands[1:] = [x if v.const is not None else self.copy(x) for v, x in zip(op.operands()[1:], operands[1:])]
+        operands[1:] = [self.copy(x) if v in self.values else x for v, x in zip(op.operands()[1:], operands[1:])]
         for x, value in zip(operands[1:], op.results()):
             x.type = _type(value)
         results = self.append(f"pd_op.{op.type}", operands, [_type(value) for value in op.results()], {})
