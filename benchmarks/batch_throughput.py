@@ -1,6 +1,6 @@
 """`modelio.batch` against a bare loop over `Predictor.run`, and its memory at ten times the rows.
 
-python benchmarks/batch_throughput.py [MODEL] [--shape 3,224,224] [--seconds 5]
+python benchmarks/batch_throughput.py [MODEL] [--shape 3,224,224] [--seconds 10]
 
 The bare loop has its batches in memory and drops the results. The job's time is that of the whole call: it also
 loads the model, reads the rows from a .npy file and writes the results.
@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("--shape", help="of one row, if the model's is dynamic")
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--seconds", type=float, default=5, help="of one bare run")
+    parser.add_argument("--seconds", type=float, default=10, help="of CPU time in one bare run")
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
 
@@ -53,7 +53,7 @@ def main() -> None:
     (spec,) = predictor.inputs
     shape = tuple(map(int, args.shape.split(","))) if args.shape else spec.shape[1:]
     feeds = {spec.name: np.random.default_rng(0).random((args.batch_size, *shape), "float32")}
-    each = min(timed(lambda: predictor.run(feeds))[0] for _ in range(5))
+    each = min(timed(lambda: predictor.run(feeds))[1] for _ in range(5))
     batches = max(round(args.seconds / each / 10), 1) * 10
     rows = batches * args.batch_size
 

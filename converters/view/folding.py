@@ -29,7 +29,8 @@ def layer_paths(scopes: Sequence[str], weights: Sequence[Sequence[str]], keys: M
     paths = [tuple(name for name in scope.split("/") if name and not name.startswith("__")) for scope in scopes]
     if len(set(paths) - {()}) > 1:
         return [path[:_MAX_DEPTH] for path in _between_neighbours(paths)]
-    paths, path = [], ()
+    paths = []
+    path: LayerPath = ()
     for names in weights:
         if names:  # an op without weights, such as an activation, goes with the layer before it
             key = keys.get(names[0], "")
@@ -40,8 +41,11 @@ def layer_paths(scopes: Sequence[str], weights: Sequence[Sequence[str]], keys: M
 
 def _between_neighbours(paths: list[LayerPath]) -> list[LayerPath]:
     """An op with no scope belongs to the layer that holds the ops on both its sides."""
-    before = itertools.accumulate(paths, lambda last, path: path or last)
-    after = list(itertools.accumulate(paths[::-1], lambda last, path: path or last))[::-1]
+
+    def latest(last: LayerPath, path: LayerPath) -> LayerPath:
+        return path or last
+
+    before, after = itertools.accumulate(paths, latest), list(itertools.accumulate(paths[::-1], latest))[::-1]
     return [tuple(os.path.commonprefix([one, other])) for one, other in zip(before, after)]
 
 

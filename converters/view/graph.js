@@ -136,10 +136,13 @@ function add(parent, tag, attributes, text) {
 }
 
 function curveThrough(points) {
-  const bends = points.slice(1, -1).map(({ x, y }, number) => {
-    const next = points[number + 2];
-    return `Q${x},${y} ${(x + next.x) / 2},${(y + next.y) / 2}`;
-  });
+  // Corners are rounded only a little, since a wide curve would pass through a tall box.
+  const near = ({ x, y }, other) => {
+    const share = Math.min(0.5, 20 / Math.hypot(other.x - x, other.y - y));
+    return `${x + (other.x - x) * share},${y + (other.y - y) * share}`;
+  };
+  const bends = points.slice(1, -1).map((corner, number) =>
+    `L${near(corner, points[number])}Q${corner.x},${corner.y} ${near(corner, points[number + 2])}`);
   return `M${points[0].x},${points[0].y}${bends.join("")}L${points.at(-1).x},${points.at(-1).y}`;
 }
 

@@ -40,7 +40,7 @@ class Source:
     def recipe_digest(self) -> str | None:
         """Of the yml file that says how to prepare images, if one is followed."""
         yml = None if isinstance(self.read_image, str) else self.read_image.yml
-        return yml and hashlib.sha256(yml.read_bytes()).hexdigest()
+        return hashlib.sha256(yml.read_bytes()).hexdigest() if yml else None
 
 
 def image_reader(program: Program, options: Mapping[str, Any]) -> ImageFeeder | str:

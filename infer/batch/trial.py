@@ -18,7 +18,8 @@ from modelio.infer.predictor import Predictor
 # With these, what a row gives or where it lands can depend on other rows' values, which no trial can rule out.
 _DEPENDS_ON_VALUES = re.compile(
     r"\w*nms\d*|\w*proposals\w*|retinanet_detection_output|nonzero|where_index|masked_select|unique\w*|bincount"
-    r"|repeat_interleave_with_tensor_index|beam_search\w*|ctc_align|while|if|conditional_block\w*"
+    r"|repeat_interleave_with_tensor_index|beam_search\w*|ctc_align|viterbi_decode|sequence_(mask|unpad)"
+    r"|while|if|conditional_block\w*"
 )
 _ROWS_TO_COMPARE = 64
 _PART_INPUT_BYTES, _PART_OUTPUT_BYTES, _BATCH_BYTES = 2**28, 2**25, 2**25
