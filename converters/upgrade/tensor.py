@@ -100,7 +100,7 @@ def _is_fixed(setting: Any) -> bool:
 def _ends(op: LegacyOp, starts: Any, ends: Any, steps: Any, dropped: list[int], stops_short: bool) -> Any:
     """Ends with Python's meaning: see the rule of `legacy.slice_ends`."""
     axes = op.attr("axes")
-    is_odd = op.generation == 2 and not (_is_fixed(steps) and all(step > 0 for step in steps))
+    is_odd = not (_is_fixed(steps) and all(step > 0 for step in steps))
     if not is_odd and not dropped:
         return ends
     if not dropped and _is_fixed(ends) and _is_fixed(steps):
@@ -137,7 +137,9 @@ def strided_slice(op: LegacyOp) -> None:
                 starts[n] = starts[n] - 1 if starts[n] > 0 else starts[n] or _OPEN_START
         ends = _ends(op, starts, ends, steps, [], stops_short=False)
     else:
-        ends = _ends(op, starts, ends, steps, dropped, stops_short=True)
+        ends = _ends(op, starts, ends, steps, dropped, stops_short=op.generation == 2)
+    if op.generation == 1 and not (_is_fixed(steps) and min(steps, default=1) >= -1):
+        starts = op.emit("legacy.slice_starts", x=x, starts=starts, ends=ends, steps=steps, axes=axes)
     part = op.emit("strided_slice", x=x, starts=starts, ends=ends, strides=steps, axes=axes)
     op.set("Out", op.emit("squeeze", x=part, axis=dropped) if dropped else part)
 

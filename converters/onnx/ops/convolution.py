@@ -15,6 +15,14 @@ def _fixed(sizes: list[Size]) -> list[int] | None:
     return known if len(known) == len(sizes) else None
 
 
+def _with_overhang(
+    size: int | None, window: Size, stride: int, dilation: int, pads: tuple[Size, Size]
+) -> tuple[Size, Size]:
+    """Paddle's division truncates, so that a filter less than a stride too large still gives one result."""
+    missing = None if size is None else dilation * (window - 1) + 1 - size - pads[0] - pads[1]
+    return (pads[0], pads[1] + missing) if isinstance(missing, int) and 0 < missing < stride else pads
+
+
 @rule("conv2d", "conv3d", "depthwise_conv2d", "depthwise_conv3d", "depthwise_conv2d_bias", "depthwise_conv3d_bias")
 def conv(
     input: Tensor,
@@ -34,6 +42,8 @@ def conv(
     if x.dims[1] is not None and filter.dims[1] is not None and x.dims[1] != filter.dims[1] * groups:
         g.refuse(f"its input has {x.dims[1]} channels, but its filter takes {filter.dims[1] * groups}")
     pads = windows.paddings_of(x, kernel, strides, paddings, padding_algorithm)
+    if padding_algorithm != "SAME":
+        pads = list(map(_with_overhang, x.dims[2:], kernel, strides, dilations, pads))
     attribute, fixed_kernel, auto_pad = windows.pads_attribute(pads), _fixed(kernel), None
     if padding_algorithm == "SAME":
         dilations = [1] * len(strides)

@@ -95,8 +95,8 @@ def legacy_slice_ends(
 ) -> Tensor:
     """The ends of a legacy slice, for Python's meaning.
 
-    An index of -1 comes with an end of 0. In a backward slice of 2.x, an end of -1 runs through index 0
-    (`open_end`), and no other end does (`stops_short`).
+    An index of -1 comes with an end of 0. In a backward slice, an end of -1 runs through index 0
+    (`open_end`), and in 2.x no other end does (`stops_short`).
     """
     last, is_backward = g.ints(ends), g.ints(steps) < 0
     wraps = g.const(is_index) & g.equal(g.ints(starts), -1) & g.equal(last, 0)
@@ -105,6 +105,15 @@ def legacy_slice_ends(
     if open_end:
         last = g.where(is_backward & g.equal(last, -1), -g.END, last)
     return g.where(wraps, g.const(g.END), last)
+
+
+@rule("legacy.slice_starts")
+def legacy_slice_starts(x: Tensor, starts: g.Sizes, ends: g.Sizes, steps: g.Sizes, *, axes: list[int]) -> Tensor:
+    """The starts of a 1.x slice, for Python's meaning. Going backward, it counts its steps from the end."""
+    sizes, step = g.ints([g.dim(x, axis) for axis in axes]), g.ints(steps)
+    first, last = (g.where(bound < 0, bound + sizes, bound) for bound in (g.ints(starts), g.ints(ends)))
+    low, high = g.clip(last, -1, sizes) + 1, g.minimum(first, sizes - 1)
+    return g.where((step < 0) & (low <= high), high - (high - low) % g.maximum(-step, 1), g.ints(starts))
 
 
 def _write(x: Tensor, spans: Sequence[Span], part: Tensor) -> Tensor:
