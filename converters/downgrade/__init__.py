@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,8 +35,10 @@ class _Writer:
         self.program = ProgramDesc([self.root], _VERSIONS[self.generation])
         self.names: dict[Value, str] = {}
         top = canonical.block
-        self.is_read = {*top.results, *(value for op in top.walk() for value in op.operands())}
-        self.is_read.update(value for op in top.walk() for block in op.blocks for value in block.results)
+        self.own: set[Value] = set()  # what the block being written defines
+        self.empty = {op.results()[0] for op in top.walk() if op.type == "create_array"}
+        self.reads = Counter([*top.results, *(value for op in top.walk() for value in op.operands())])
+        self.reads.update(value for op in top.walk() for block in op.blocks for value in block.results)
         self.taken = {"feed", "fetch", *canonical.params, *canonical.output_names, *(value.name for value in top.args)}
         self.counts: dict[str, int] = {}
         sources = {*canonical.params, *(value.name for value in top.args)}
@@ -135,14 +138,16 @@ class _Writer:
 
     def ops(self, block: Block) -> None:
         special: dict[str, Callable[[Op], None]] = {"if": self.if_, "while": self.while_}
+        own = {*block.args, *(value for op in block.ops for value in op.results())}
         for op in block.ops:
+            self.own = own
             if "array" in op.type.split("_") and not op.type.startswith("legacy.") or op.type == "assert":
                 self.array_op(op)
             else:
                 special.get(op.type, self.plain)(op)
 
     def plain(self, op: Op) -> None:
-        spelled = spell(op, self.is_read, self.generation)
+        spelled = spell(op, self.reads, self.generation)
         if spelled is None:
             raise UnsupportedError(
                 f"Cannot convert {op.origin}: Paddle {self.generation} has no {op.type} of this form."
@@ -152,7 +157,7 @@ class _Writer:
         desc.outputs = {
             slot: [self.define(spelled.values[n], desc.type) for n in names] for slot, names in desc.outputs.items()
         }
-        if desc.type == "batch_norm" and op.attrs["is_test"] and self.is_read.isdisjoint(op.results()[1:]):
+        if desc.type == "batch_norm" and op.attrs["is_test"] and self.reads.keys().isdisjoint(op.results()[1:]):
             desc.outputs |= {"MeanOut": desc.inputs["Mean"], "VarianceOut": desc.inputs["Variance"]}
         self.add(desc)
 
@@ -167,7 +172,7 @@ class _Writer:
             self.append("write_to_array", {"X": operands[1:2], "I": operands[2:]}, {"Out": operands[:1]})
             return
         out = {"Out": [self.define(op.results()[0], op.type)]}
-        if op.type == "assign_array":
+        if op.type == "assign_array" and op.operands()[0] not in self.empty:
             self.append("assign", {"X": operands}, out)
         elif op.type == "array_read":
             self.append("read_from_array", {"X": operands[:1], "I": operands[1:]}, out)
@@ -186,8 +191,9 @@ class _Writer:
         sources = [self.read(value) for value in block.results]
         # The variables change all at once, so one that another takes its value from is copied first.
         sources = [self.copy(v) if s != r and s in results else s for v, s, r in zip(block.results, sources, results)]
-        for source, result in zip(sources, results):
-            self.assign(source, result)
+        for value, source, result in zip(block.results, sources, results):
+            if value not in self.empty or block.args:  # a branch's variable starts out empty
+                self.assign(source, result)
         self.block = outer
         read = (name for desc in inner.ops for names in desc.inputs.values() for name in names)
         return inner.index, [name for name in dict.fromkeys(read) if name not in inner.vars]
@@ -216,9 +222,13 @@ class _Writer:
 
     def while_(self, op: Op) -> None:
         body, (cond, *initial) = op.blocks[0], op.operands()
-        variables = [self.copy(cond), *(self.define(value, "while") for value in op.results())]
-        for value, name in zip(initial, variables[1:]):
-            self.assign(self.read(value), name)
+        variables = [self.copy(cond)]
+        for value, result in zip(initial, op.results()):
+            if value.kind == "array" and value in self.own and self.reads[value] == 1:
+                self.names[result] = self.read(value)  # 1.x cannot copy an array that is still empty
+            else:
+                self.assign(self.read(value), self.define(result, "while"))
+            variables.append(self.names[result])
         self.names.update(zip(body.args, variables[1:]))
         index, read = self.nested(body, variables)
         inputs = {"X": list(dict.fromkeys(read + variables[1:])), "Condition": variables[:1]}

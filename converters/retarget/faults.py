@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from modelio.canonical import Op, Value, flatten
-from modelio.converters.retarget.paddle_ops import is_setting
+from modelio.converters.retarget.paddle_ops import COMPARISONS, is_setting
 
-_COMPARISONS = frozenset("equal not_equal less_than less_equal greater_than greater_equal".split())
 _LOGICAL = frozenset("logical_and logical_or logical_xor".split())
 _ARITHMETIC = frozenset("add subtract multiply divide trunc_divide remainder maximum minimum elementwise_pow".split())
 _REDUCTIONS = frozenset("sum mean max min prod all any".split())
 # With [1] for a 0-D tensor, these give the same elements.
-_RANK_FREE = _COMPARISONS | _LOGICAL | _ARITHMETIC | _REDUCTIONS | {"reshape", "full", "where", "full_like", "mean_all"}
+_RANK_FREE = COMPARISONS | _LOGICAL | _ARITHMETIC | _REDUCTIONS | {"reshape", "full", "where", "full_like", "mean_all"}
 # Before 3.0 these have kernels for at most six axes.
 _FIXED_RANKS = _REDUCTIONS | frozenset("slice strided_slice expand tile pad set_value set_value_with_tensor".split())
 
@@ -32,6 +31,8 @@ def in_pir(op: Op) -> bool:
             return op.attrs["reduction"] == "batchmean"
         case "einsum":
             return "." in op.attrs["equation"]
+        case "cumsum":
+            return bool(op.attrs["exclusive"])
         case "unique":
             return not op.attrs["is_sorted"]
         case "unpool":
@@ -51,7 +52,9 @@ def in_legacy(op: Op, needed: Collection[Value], generation: int) -> bool:
 
 def _in_first(op: Op, data: list[Value], results: list[Value]) -> bool:
     shapes = [value.shape for value in data]
-    if op.type == "dist":
+    if op.type == "dist" or op.type.startswith("fake_"):
+        return True
+    if op.type in ("exp", "log", "log1p", "sqrt", "rsqrt") and data[0].dtype != op.results()[0].dtype:
         return True
     if op.type in _LOGICAL:
         return shapes[0] != shapes[1] or shapes[0] is None or -1 in shapes[0]

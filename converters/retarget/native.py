@@ -178,7 +178,7 @@ def _with_memory(x: Any, inputs: list[Tensor]) -> Any:
         source = source.node.inputs[0]
     if source not in inputs or x.shape is None or all(x.shape) or x.lod:
         return x
-    return pd.attempt("concat", x=[x], axis=0) or x
+    return pd.attempt("concat", x=[x, g.full([0, *g.dims(x)[1:]], 0, x.dtype)], axis=0) or x
 
 
 def _fetched(name: str, result: Any) -> Tensor:

@@ -17,6 +17,8 @@ from modelio.signatures import canonical_signature
 DOMAIN = "paddle"  # of a node whose attribute "op" is a canonical op with stand-ins for its operands and results
 Slots: TypeAlias = Mapping[str, Any]  # a Tensor, a list of them or None
 
+COMPARISONS = frozenset("equal not_equal less_than less_equal greater_than greater_equal".split())
+_ONE_SIDED = COMPARISONS | {"elementwise_pow", "remainder", "trunc_divide"}
 _INT32_MAX = 2**31 - 1
 _AXIS_FROM_FRONT = ("split", "split_with_num", "gather")  # their kernels misread a negative axis
 _INDEX_OPERANDS = ("index", "indices", "condition", "out_size", "boxes_num")
@@ -117,6 +119,14 @@ def _never_empty(x: Tensor, axes: Tensor) -> Tensor:
     return x
 
 
+def _stretched(x: Tensor, y: Tensor, op_type: str) -> Tensor:
+    """1.x gives a comparison the shape of x, and swaps other ops' operands where x has fewer axes."""
+    if op_type not in COMPARISONS:
+        return g.unsqueeze(x, *range(y.rank - x.rank))
+    fits = y.rank <= x.rank and all(m == 1 or (n or 1) > 1 for n, m in zip(x.dims[::-1], y.dims[::-1]))
+    return x if fits or x is y else x + g.full_like(y, 0, x.dtype)
+
+
 def _operand_forms(op_type: str, operands: Slots) -> Iterator[dict[str, Any]]:
     """The operands with each list of integers as one vector, and then, for ProgramDesc, as single entries."""
     signature, era = canonical_signature(op_type), generation()
@@ -137,6 +147,8 @@ def _operand_forms(op_type: str, operands: Slots) -> Iterator[dict[str, Any]]:
             form |= mapped({name: slot}, lambda x: g.cast(g.reshape(x, [-1]), "int32"))
     if op_type == "sum" and era < 3:
         form["x"] = _never_empty(form["x"], form["axis"])
+    if era == 1 and op_type in _ONE_SIDED:
+        form["x"] = _stretched(form["x"], form["y"], op_type)
     yield form
     if vectors and era < 3:
         split = {name: [g.cast(g.ints([n]), form[name].dtype) for n in g.entries(form[name])] for name in vectors}

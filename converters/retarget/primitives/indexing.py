@@ -135,7 +135,10 @@ def cumsum(x: Tensor, axis: Tensor, exclusive: int = 0, reverse: int = 0) -> Ten
     if x.dtype == "int32":  # generations disagree on the result's dtype
         return g.cast(cumsum(g.cast(x, "int64"), axis, exclusive, reverse), "int32")
     along = g.axis_of(x, constant_ints(axis)[0])
-    total = pd.op("cumsum", x=g.flip(x, along) if reverse else x, axis=along, exclusive=bool(exclusive))
+    x = g.flip(x, along) if reverse else x
+    if exclusive:
+        x = g.narrow(g.pad(x, {along: (1, 0)}), along, 0, g.dim(x, along))
+    total = pd.op("cumsum", x=x, axis=along)
     return g.flip(total, along) if reverse else total
 
 
