@@ -12,7 +12,7 @@ import numpy as np
 
 from modelio.converters.normalize import find_variable
 from modelio.converters.normalize.backward import GRAD, Training
-from modelio.converters.normalize.training import translate_training
+from modelio.converters.normalize.training import joined_weights, packed_weights, translate_training
 from modelio.converters.onnx.gradients.lowering import Wanted, lower_with_gradients
 from modelio.converters.onnx.pipeline import naming_the_file
 from modelio.converters.saving import save
@@ -94,6 +94,7 @@ class Executor:
             for value in training.canonical.block.args
         ]
         self._state = State(self._program, _scheduled_rates(training))
+        self._packed = packed_weights(training, self._program.params)
         self._steps: dict[Request, tuple[Runner, list[str]]] = {}
         self._stepping = threading.Lock()
 
@@ -132,6 +133,7 @@ class Executor:
                 changes[name] = np.reshape(value, np.shape(before)) if is_scalar else np.asarray(value)
             for name, value in changes.items():
                 self._program.params.put(name, value)
+            self._repack()
             return results[:fetched]
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
@@ -140,7 +142,12 @@ class Executor:
         if program.format != "fluid" and path.suffix.lower() not in (".json", ".pdmodel"):
             path = path.with_name(f"{path.name}.{program.format}")
         with self._stepping:
+            self._repack()
             save(program, path, overwrite=overwrite)
+
+    def _repack(self) -> None:
+        for name, members in self._packed.items():
+            self._program.params.put(name, joined_weights(members, self._program.params))
 
     def _with_state(self, feeds: Mapping[str, Any], runner: Runner) -> dict[str, Any]:
         names, params = [spec.name for spec in self._inputs], self._program.params

@@ -54,3 +54,13 @@ def replay(folder):
     for name, expected in saved_state(folder / "after").items():
         compare(executor.state[name], expected, name)
     return executor
+
+
+def take_middle_steps(folder, prefix):
+    """Go on from Paddle's third step to the sixth, and save."""
+    case, recorded = json.loads((folder / "case.json").read_text()), np.load(folder / "run.npz")
+    executor = modelio.Executor(folder / case["model"], device="cpu", threads=1)
+    executor.state.update(saved_state(folder / "after"))
+    for step in range(3, 6):
+        executor.run({name: recorded[f"s{step}.in.{name}"] for name in case["feeds"]})
+    executor.save(prefix)

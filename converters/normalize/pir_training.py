@@ -15,19 +15,16 @@ from modelio.converters.normalize import backward
 from modelio.converters.normalize.backward import Training, is_gradient_op
 from modelio.converters.normalize.from_pir import Translator
 from modelio.errors import UnsupportedError
-from modelio.pir import PirBlock, PirOp, PirProgram, PirValue
+from modelio.pir import PirOp, PirProgram, PirValue
 from modelio.signatures import pir_gradient_signature, pir_signature
 
 _BATCH_NORMS = ("batch_norm", "sync_batch_norm")
-_STACK_OPS = ("cf.stack_create", "cf.tuple_push")  # they carry a branch's inner values to its gradient
 
 
 def translate(program: PirProgram, params: Mapping[str, np.ndarray]) -> Training:
     translator = _TrainingTranslator(program, params)
-    canonical = translator.run()
-    stored = {
-        name: translator.tensor(op.results[0]) for name, op in pir.stored_ops(program) if op not in translator.block_of
-    }
+    canonical, top = translator.run(), set(program.block.ops)
+    stored = {name: translator.tensor(op.results[0]) for name, op in pir.stored_ops(program) if op in top}
     updates = {name: value for name, value in (stored | translator.assigned).items() if value.param != name}
     return Training(canonical, updates, translator.loss, translator.stopped)
 
@@ -46,13 +43,6 @@ class _Pairs:
     def __init__(self, program: PirProgram) -> None:
         ops = list(program.block.walk())
         self.maker = {result: op for op in ops for result in op.results}
-        pushes = {op.operands[0]: op for op in ops if op.name == "cf.tuple_push"}
-        self.pushes = {op: pushes.get(self._inlet(op)) for op in ops if op.name == "cf.tuple_pop"}
-        self.pushed = {
-            result: value
-            for pop, push in self.pushes.items()
-            for result, value in zip(pop.results, push.operands[1:] if push else ())
-        }
         self.forward: dict[PirOp, PirOp] = {}
         self.watched: dict[PirOp, set[str]] = {}
         self._users: dict[tuple[str, Hashable], list[PirOp]] = collections.defaultdict(list)
@@ -67,13 +57,8 @@ class _Pairs:
                 self.forward[op] = found
                 self.watched.setdefault(found, set()).update(self.wanted(op))
 
-    def _inlet(self, pop: PirOp) -> PirValue | None:
-        creator = self.maker.get(pop.operands[0]) if pop.operands[0] else None
-        return creator.results[1] if creator and len(creator.results) == 3 else None
-
     def _identity(self, value: PirValue | None) -> Hashable:
         """Lists and constants may be built a second time for the backward op."""
-        value = self.pushed.get(value, value) if value else None
         maker = self.maker.get(value) if value else None
         if maker and maker.name == "builtin.combine":
             return tuple(map(self._identity, maker.operands))
@@ -121,7 +106,6 @@ class _TrainingTranslator(Translator):
         self.loss: Value | None = None
         self.stopped: list[Value] = []
         self.is_backward = False
-        self.block_of = {op: block for owner in self.index for block in owner.blocks for op in block.ops}
         for op in self.index:  # the running statistics change in place, although the signature does not say so
             for result, statistic in zip(op.results[1:3], op.operands[1:3]) if _type(op) in _BATCH_NORMS else ():
                 if statistic is not None:
@@ -133,14 +117,12 @@ class _TrainingTranslator(Translator):
         return [target for target in dict.fromkeys(targets) if target in self.bindings]
 
     def translate_op(self, op: PirOp) -> None:
-        if op.name == "cf.tuple_pop":
-            self._recompute(op)
-        elif op.name == "builtin.set_parameter":
+        if op.name == "builtin.set_parameter":
             self.assigned[op.attrs["parameter_name"].value] = self.tensor(op.operands[0])
         elif is_gradient_op(_type(op)):
             self.is_backward = True
             self._translate_gradient(op)
-        elif op.name not in _STACK_OPS:
+        else:
             super().translate_op(op)
         if not self.is_backward and len(self.bindings.maps) == 1:
             self._note_loss_and_stops(op)
@@ -180,22 +162,6 @@ class _TrainingTranslator(Translator):
         xs = flatten({name: forward.inputs[name] for name in wanted})
         dxs = flatten({name: self.define_slot(result) for name, result in wanted.items()})
         self.block.ops.append(backward.vjp_op(xs, seeds, dxs, self.origin(op)))
-
-    def _recompute(self, pop: PirOp) -> None:
-        """A branch's gradient gets the branch's inner values by running it again."""
-        push = self.pairs.pushes[pop]
-        source = self.block_of.get(push) if push else None
-        if push is None or source is None or source.args:
-            raise UnsupportedError("there is no rule for the saved gradient of a loop")
-        start = len(self.block.ops)
-        outer, self.bindings = self.bindings, self.bindings.new_child()  # so that its writes do not count twice
-        self.translate_ops(PirBlock(ops=source.ops[: source.ops.index(push)]))
-        values, self.bindings = [self.tensor(value) for value in push.operands[1:]], outer
-        if backward.draws_random_numbers(self.block.ops[start:]):
-            self.seen = {op: made for op, made in self.seen.items() if self.block_of.get(op) is not source}
-            raise UnsupportedError(backward.RANDOM_IN_BRANCH)
-        for result, value in zip(pop.results, values):
-            self.bind(result, value)
 
     def _stops(self, value: PirValue) -> bool | None:
         maker = self.pairs.maker.get(value)

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from modelio.canonical import flatten
 from modelio.converters.normalize import desc_training, pir_training
 from modelio.converters.normalize.backward import Training, is_gradient_op
 from modelio.desc import ProgramDesc
 
 if TYPE_CHECKING:
+    from modelio.params import Params
     from modelio.program import Program
 
 
@@ -23,3 +27,19 @@ def translate_training(program: Program) -> Training:
     if isinstance(program.ir, ProgramDesc):
         return desc_training.translate(program.ir, program.params, program.generation)
     return pir_training.translate(program.ir, program.params)
+
+
+def joined_weights(names: list[str], params: Params) -> np.ndarray:
+    return np.concatenate([params[name].ravel() for name in names])
+
+
+def packed_weights(training: Training, params: Params) -> dict[str, list[str]]:
+    """Paddle also saves a recurrent layer's weights as one vector, which shares their memory when it loads them."""
+    found = {}
+    for op in training.canonical.block.walk():
+        members = [value.name for value in flatten({"": op.inputs.get("weight_list")})]
+        if members and all(name in params for name in members):
+            joined = joined_weights(members, params)
+            copies = (name for name in params if params.spec(name).shape == joined.shape)
+            found |= {name: members for name in copies if np.array_equal(params[name], joined)}
+    return found

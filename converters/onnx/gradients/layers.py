@@ -187,3 +187,39 @@ def _resize(node: Node, dy: Tensor, _: int) -> Tensor:
         weights = g.reshape(weights, [g.dim(dy, axis), size])
         dy = g.move_axis(g.move_axis(dy, axis, -1) @ weights, -1, axis)
     return dy
+
+
+def _sample_positions(coordinates: Tensor, size: g.Size, attrs: dict[str, Any]) -> Tensor:
+    length, corners = g.scalar(size, coordinates.dtype), attrs.get("align_corners", 0)
+    span, start = (length - 1, 0.0) if corners else (length, -0.5)
+    distance = (coordinates + 1) * 0.5 * span
+    if attrs.get("padding_mode") == "reflection":
+        distance = span - abs(g.op("Mod", abs(distance), g.maximum(span * 2, 1e-6), fmod=1) - span)
+    return (
+        distance + start
+        if attrs.get("padding_mode", "zeros") == "zeros"
+        else g.op("Clip", distance + start, 0, length - 1)
+    )
+
+
+@respelled("GridSample")
+def _grid_sample(node: Node) -> list[Tensor]:
+    """A weighted sum over the corners of the cell that each point lies in."""
+    x, grid = node.reads()
+    batch, channels, *sizes = g.dims(x)
+    points = g.reshape(grid, [batch, 1, g.product(g.dims(grid)[1:-1]), len(sizes)])
+    corners = [(g.const(0), g.const(1, x.dtype))]  # a place in the flattened image, and its weight
+    for axis, size in enumerate(sizes):
+        position = _sample_positions(g.gather(points, len(sizes) - 1 - axis, 3), size, node.attrs)
+        is_nearest = node.attrs.get("mode") == "nearest"
+        low = g.op("Round" if is_nearest else "Floor", position)
+        sides = [(low, g.const(1, x.dtype))] if is_nearest else [(low, low + 1 - position), (low + 1, position - low)]
+        taps = []
+        for whole, share in sides:
+            index = g.cast(whole, "int64")
+            inside = (index >= 0) & (index < size)
+            taps.append((g.where(inside, index, 0), g.where(inside, share, 0)))
+        corners = [(place * size + index, weight * share) for place, weight in corners for index, share in taps]
+    flat, spread = g.reshape(x, [batch, channels, g.product(sizes)]), [batch, channels, g.dim(points, 2)]
+    terms = [g.op("GatherElements", flat, g.expand(place, spread), axis=2) * weight for place, weight in corners]
+    return [g.reshape(sum(terms[1:], terms[0]), g.shape(node.outputs[0]))]

@@ -55,9 +55,12 @@ def optional_operand(node: Node, n: int) -> Tensor | None:
 
 
 def watch(x: Tensor) -> Tensor:
-    """x as a tensor of its own that is never folded, so that what is computed from it can be told apart."""
+    """x as a tensor of its own that is never folded, so that what is computed from it can be told apart.
+
+    A lowering rule that looks back at what made its operand must stop at an Identity that has attributes.
+    """
     copy = Tensor(x.dtype, x.shape, is_sequence=x.is_sequence, lod=x.lod)
-    return active().append(Node("Identity", [x], [copy], {}))[0]
+    return active().append(Node("Identity", [x], [copy], {"watched": True}))[0]
 
 
 def with_gradient(y: Tensor, xs: Sequence[Tensor], rule: Derivative) -> Tensor:

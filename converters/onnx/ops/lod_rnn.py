@@ -18,7 +18,7 @@ _QUANTIZED = ("use_seq", "force_fp32_output", "scale_data", "shift_data", "scale
 
 
 def _maker(x: Tensor) -> Node | None:
-    while x.node and x.node.op == "Identity" and x.node.inputs[0]:
+    while x.node and x.node.op == "Identity" and not x.node.attrs and x.node.inputs[0]:
         x = x.node.inputs[0]
     return x.node
 
