@@ -8,6 +8,7 @@ from typing import Any
 
 from modelio import dtypes
 from modelio.canonical import Op, Value, constant
+from modelio.converters.retarget import faults
 from modelio.desc import OpDesc
 
 _INTERPOLATIONS = [f"{kind}_interp" for kind in ("linear", "bilinear", "bicubic", "nearest", "trilinear")]
@@ -100,8 +101,13 @@ def stored_shape(value: Value, generation: int) -> tuple[int, ...] | None:
     return (1,) if generation == 1 and value.shape == () else value.shape
 
 
-def without_0d(op: Op) -> Op:
-    """For 1.x, an op that is asked for the shape [] gives [1]."""
+def for_first_generation(op: Op) -> Op:
+    """An op that is asked for the shape [] gives [1]. A reduction must say `reduce_all`, and not list every axis."""
+    if op.type in faults.REDUCTIONS and faults.reduces_everything(op):
+        if "axis" in op.attrs:
+            return replace(op, attrs=op.attrs | {"axis": []})
+        attrs = op.attrs | ({"reduce_all": True} if op.type == "prod" else {})
+        return replace(op, inputs=op.inputs | {"axis": constant([], "int64")}, attrs=attrs)
     if op.attrs.get("shape") == []:
         return replace(op, attrs=op.attrs | {"shape": [1]})
     shape = op.inputs.get("shape")

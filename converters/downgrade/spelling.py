@@ -110,7 +110,7 @@ def _legacy_types(generation: int) -> dict[str, list[str]]:
 def spell(op: Op, needed: Collection[Value], generation: int) -> Spelled | None:
     if faults.in_legacy(op, needed, generation):
         return None
-    op = specials.without_0d(op) if generation == 1 else op
+    op = specials.for_first_generation(op) if generation == 1 else op
     for name in _legacy_types(generation).get(op.type, ()):
         kernels = kernel_dtypes(name, generation)
         if kernels is not None and key_dtype(op) not in kernels:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 
 from modelio.canonical import Op, Value, flatten
@@ -9,11 +10,11 @@ from modelio.converters.retarget.paddle_ops import COMPARISONS, is_setting
 
 _LOGICAL = frozenset("logical_and logical_or logical_xor".split())
 _ARITHMETIC = frozenset("add subtract multiply divide trunc_divide remainder maximum minimum elementwise_pow".split())
-_REDUCTIONS = frozenset("sum mean max min prod all any".split())
+REDUCTIONS = frozenset("sum mean max min prod all any".split())
 # With [1] for a 0-D tensor, these give the same elements.
-_RANK_FREE = COMPARISONS | _LOGICAL | _ARITHMETIC | _REDUCTIONS | {"reshape", "full", "where", "full_like", "mean_all"}
+_RANK_FREE = COMPARISONS | _LOGICAL | _ARITHMETIC | REDUCTIONS | {"reshape", "full", "where", "full_like", "mean_all"}
 # Before 3.0 these have kernels for at most six axes.
-_FIXED_RANKS = _REDUCTIONS | frozenset("slice strided_slice expand tile pad set_value set_value_with_tensor".split())
+_FIXED_RANKS = REDUCTIONS | frozenset("slice strided_slice expand tile pad set_value set_value_with_tensor".split())
 
 
 _BROKEN_IN_PIR = frozenset("dequantize_linear quantize_linear index_put moving_average_abs_max_scale".split())
@@ -23,6 +24,12 @@ def _numbers(op: Op, name: str) -> list[int]:
     """A constant operand's numbers."""
     slot = op.inputs.get(name)
     return slot.const.reshape(-1).tolist() if isinstance(slot, Value) and slot.const is not None else []
+
+
+def reduces_everything(op: Op) -> bool:
+    axes, rank = op.attrs.get("axis", _numbers(op, "axis")), len(op.operands()[0].shape or (1,))
+    is_fixed = not isinstance(slot := op.inputs.get("axis"), Value) or slot.const is not None
+    return is_fixed and (not axes or op.attrs.get("reduce_all") or len({axis % rank for axis in axes}) == rank)
 
 
 def in_pir(op: Op) -> bool:
@@ -56,6 +63,14 @@ def _in_first(op: Op, data: list[Value], results: list[Value]) -> bool:
         return True
     if op.type in ("exp", "log", "log1p", "sqrt", "rsqrt") and data[0].dtype != op.results()[0].dtype:
         return True
+    if op.type == "p_norm" and not 0 < op.attrs["porder"] < math.inf:
+        return True
+    if op.type == "full_like" and not all(abs(number) < 2**31 for number in _numbers(op, "value")):
+        return True
+    if op.type in REDUCTIONS and len(shapes[0] or ()) > 4 and not reduces_everything(op):  # it leaves garbage
+        return True
+    if op.type in ("transpose", "roll", "flip"):
+        return min(op.attrs.get("perm") or op.attrs.get("axis") or [-1]) < 0 or len(shapes[0] or ()) > 6
     if op.type in _LOGICAL:
         return shapes[0] != shapes[1] or shapes[0] is None or -1 in shapes[0]
     if op.type == "matmul":  # it cannot stretch a batch axis

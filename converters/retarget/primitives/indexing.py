@@ -108,11 +108,22 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, reduction: str = "no
 
 @primitive("NonZero")
 def nonzero(x: Tensor) -> Tensor:
+    origin = pd.builder().origin
+    if pd.generation() == 1 and not (
+        origin and origin.op.startswith(("nonzero", "where_index", "masked_select", "unique"))
+    ):
+        g.refuse("Paddle 1.8 lacks it in this form, and fails on the empty selections that its substitute makes")
     return g.transpose(pd.op("nonzero", condition=g.cast(x, "bool")), [1, 0])
 
 
 def _reduce(x: Tensor, axes: Tensor | None = None, keepdims: int = 1, *, name: str) -> Tensor:
     listed = constant_ints(axes) if axes else []
+    if listed and len(x.shape or ()) > (4 if pd.generation() == 1 else 6):  # their kernels stop at that rank
+        for axis in sorted((axis % x.rank for axis in listed), reverse=True):
+            before, (length, *after) = g.dims(x)[:axis], g.dims(x)[axis:]
+            rows = g.reshape(x, [g.product(before), length, g.product(after)])
+            x = g.reshape(g.reduce(name.title(), rows, 1), [*before, *[1] * keepdims, *after])
+        return x
     more = {"sum": {"dtype": x.dtype if x.dtype == "int32" else None}, "prod": {"reduce_all": not listed}}
     return g.cast(pd.op(name, x=x, axis=listed, keepdim=bool(keepdims), **more.get(name, {})), x.dtype)
 

@@ -63,7 +63,7 @@ def squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor:
 
 @primitive("Transpose")
 def transpose(x: Tensor, perm: list[int]) -> Tensor:
-    return pd.op("transpose", x=x, perm=list(perm))
+    return pd.op("transpose", x=x, perm=[axis % len(perm) for axis in perm])
 
 
 @primitive("Concat")
