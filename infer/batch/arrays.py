@@ -16,7 +16,7 @@ import numpy as np
 from modelio.converters.onnx.lod import names as lod_names
 from modelio.errors import FormatError, ModelioError
 from modelio.formats.numpy_files import DAMAGE
-from modelio.infer.batch.rows import Failure, Rows, as_feed
+from modelio.infer.batch.rows import Failure, Rows, as_feed, power_of_two
 from modelio.infer.input_files import read_arrays
 from modelio.lod import LoDTensor
 from modelio.program import TensorSpec
@@ -98,7 +98,7 @@ class ArrayTable:
         self.count: int | None = lengths.pop() if len(lengths) == 1 else None
 
     def read(self, rows: range, position: int, ids: list[str]) -> Iterator[Rows | Failure]:  # noqa: ARG002
-        step = max(CHUNK_BYTES // (sum(column.row_bytes for column in self._columns.values()) or 1), 1)
+        step = power_of_two(CHUNK_BYTES // (sum(column.row_bytes for column in self._columns.values()) or 1), 4096)
         for done in range(0, len(rows), step):
             count = min(step, len(rows) - done)
             values = {spec.name: column.read(rows[done], count) for spec, column in self._columns.items()}

@@ -14,7 +14,7 @@ import numpy as np
 
 from modelio.errors import ModelioError, suggest
 from modelio.infer.batch.arrays import CHUNK_BYTES, READ_ERRORS
-from modelio.infer.batch.rows import Failure, Rows, as_feed, needed, one_row
+from modelio.infer.batch.rows import Failure, Rows, as_feed, needed, one_row, power_of_two
 from modelio.program import TensorSpec
 
 pa = needed("pyarrow", "parquet")
@@ -46,7 +46,7 @@ class ParquetTable:
         # A dictionary can make a column far smaller than its values, so those are counted too.
         leaves = [group.column(number) for group in groups[:1] for number in range(group.num_columns)]
         size = sum(max(leaf.total_uncompressed_size, 4 * leaf.num_values) for leaf in leaves)
-        self._step = min(max(CHUNK_BYTES * self._starts[len(groups[:1])] // (size or 1), 1), 4096)
+        self._step = power_of_two(CHUNK_BYTES * self._starts[len(groups[:1])] // (size or 1), 4096)
         self._batches: Iterator[Any] = iter(())
         self._batch: Any = None
         self._held = range(0)  # the rows in `_batch`

@@ -73,6 +73,11 @@ def stacked(groups: Sequence[Rows]) -> Rows:
     return Rows(np.concatenate([rows.positions for rows in groups]), values)
 
 
+def power_of_two(limit: int, most: int) -> int:
+    """Reads, batches and parts of such sizes divide one another, so rows are seldom copied to fill a batch."""
+    return min(1 << max(limit, 1).bit_length() - 1, most)
+
+
 def one_row(position: int, values: dict[str, Any]) -> Rows:
     return Rows(np.array([position]), values)
 

@@ -12,7 +12,7 @@ import numpy as np
 from modelio.converters.describe import op_counts
 from modelio.errors import ModelioError
 from modelio.infer.batch.batching import RowRunner, batches
-from modelio.infer.batch.rows import Failure, Rows, stacked
+from modelio.infer.batch.rows import Failure, Rows, power_of_two, stacked
 from modelio.infer.predictor import Predictor
 
 # With these, what a row gives or where it lands can depend on other rows' values, which no trial can rule out.
@@ -31,16 +31,12 @@ class Findings(NamedTuple):
     output_bytes: int
 
     def batch_size(self) -> int:
-        return _power_of_two(_BATCH_BYTES // max(self.input_bytes, self.output_bytes, 1), 32)
+        return power_of_two(_BATCH_BYTES // max(self.input_bytes, self.output_bytes, 1), 32)
 
     def part_rows(self, total: int) -> int:
         """Few enough to fit in memory, to share among workers, and to lose little when a run is killed."""
         fitting = min(_PART_INPUT_BYTES // (self.input_bytes or 1), _PART_OUTPUT_BYTES // (self.output_bytes or 1))
-        return _power_of_two(min(fitting, max(total // 16, 256)), 4096)
-
-
-def _power_of_two(limit: int, most: int) -> int:
-    return min(1 << max(limit, 1).bit_length() - 1, most)
+        return power_of_two(min(fitting, max(total // 16, 256)), 4096)
 
 
 def try_rows(predictor: Predictor, items: Iterable[Rows | Failure], *, per_file: bool) -> Findings:
