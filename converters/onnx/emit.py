@@ -188,7 +188,15 @@ def full_like(x: Tensor, value: Operand, dtype: str | None = None) -> Tensor:
 def arange(start: Size, end: Size | None = None, step: Size = 1, dtype: str = "int64") -> Tensor:
     """Whole numbers, counted exactly and then cast."""
     bounds = (0, start, step) if end is None else (start, end, step)
-    return cast(op("Range", *(scalar(bound, "int64") for bound in bounds)), dtype)
+    return cast(range_(*(scalar(bound, "int64") for bound in bounds)), dtype)
+
+
+def range_(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
+    """ONNX Runtime fuses Range and Gather into a Slice, which reads negative bounds differently: keep them apart."""
+    rises_from_zero = start.const is not None and step.const is not None and start.const >= 0 and step.const > 0
+    if rises_from_zero or dtypes.is_float(start.dtype):
+        return op("Range", start, end, step)
+    return -op("Range", -start, -end, -step)
 
 
 def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:

@@ -154,7 +154,7 @@ def arange(start: Tensor, end: Tensor, step: Tensor, *, dtype: str | None) -> Te
     dtype = dtype or start.dtype
     start, end, step = _range_bounds(dtype, start, end, step)
     if not dtypes.is_float(dtype) or (_is_whole(start) and _is_whole(step)):
-        return g.cast(g.op("Range", start, end, step), dtype)
+        return g.cast(g.range_(start, end, step), dtype)
     count = g.maximum(g.cast(g.op("Ceil", (end - start) / step), "int64"), 0)
     return _progression(start, step, count, dtype)
 
