@@ -9,6 +9,7 @@ from modelio.formats import Model, as_program, write_program
 from modelio.formats.checkpoint import SUFFIXES, save_state
 from modelio.formats.locate import as_path
 from modelio.formats.reading import PathLike
+from modelio.program import Program
 
 _FOREIGN_SUFFIXES = (".pdiparams", ".info", ".npy", ".pt", ".pth", ".pb", ".h5", ".bin", ".nb", ".xml", ".tflite")
 
@@ -30,14 +31,23 @@ def destination_format(path: Path) -> str:
     return "fluid"
 
 
+def own_file_or(path: Path, program: Program) -> Path:
+    """The folder that a .json or .pdmodel was loaded from names that model, as it does for `load`, not a 1.x one."""
+    source = program.path
+    if source and program.format != "fluid" and source.is_file() and path.is_dir() and path.samefile(source.parent):
+        return path / source.name if source.suffix.lower() == f".{program.format}" else path
+    return path
+
+
 def save(model: Model, path: PathLike, overwrite: bool = False) -> None:
     """Save a model as `.json` (3.x), `.pdmodel` (2.x) or a folder (1.x), converting it if need be.
 
     A checkpoint's suffix, such as `.pdparams`, saves the weights alone.
     """
     path = as_path(path)
-    format = destination_format(path)
     program = as_program(model)
+    path = own_file_or(path, program)
+    format = destination_format(path)
     if format == "checkpoint":
         from modelio.converters.edit_weights import as_state
 

@@ -14,7 +14,7 @@ from modelio.program import TensorSpec
 
 # Sizes for dynamic axes other than the batch: small ones first, then those that image models are built for.
 _SIZES = (64, 32, 8, 224, 320, 48, 640, 256, 512, 1, 2, 3, 4)
-MAX_BYTES = 2**30  # of a set of feeds, counted as float64
+MAX_BYTES = 2**30  # of the feeds whose shapes nobody asked for, counted as float64
 
 
 def candidates(
@@ -25,7 +25,8 @@ def candidates(
     for batch in (1, 2):
         for size in _SIZES:
             chosen = [(shapes or {}).get(spec.name) or _shape(spec, batch, size) for spec in inputs]
-            if chosen not in tried and 8 * sum(map(math.prod, chosen)) <= MAX_BYTES:
+            guessed = [shape for spec, shape in zip(inputs, chosen) if spec.name not in (shapes or {})]
+            if chosen not in tried and 8 * sum(map(math.prod, guessed)) <= MAX_BYTES:
                 tried.append(chosen)
                 yield {spec.name: _value(spec, shape) for spec, shape in zip(inputs, chosen)}
 

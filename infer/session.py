@@ -22,6 +22,8 @@ _WORDINGS = {
     r"cannot be reshaped.*Input shape:(\[.*?\]), requested shape:(\[.*?\])": r"\1 cannot be reshaped to \2",
     r"out of data bounds, idx=(-?\d+) must be within": r"index \1 is out of range",
     r"Failed to allocate memory for requested buffer of size (\d+)": r"out of memory for a tensor of \1 bytes",
+    r"Out of range value in index tensor": "an index is out of range",
+    r"shape.Size\(\) must be >= 0": "a size is negative",
     r"^\s*Integer overflow": "a size is too large",
     r"terminate flag": "it was stopped",
 }
@@ -146,10 +148,10 @@ class _CudaGraph:
 def plain_cause(message: str) -> str:
     """ONNX Runtime's message without its C++ locations and node names."""
     message = " ".join(message.rpartition("Status Message:")[2].split())
-    message = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ :", "", message)
-    message = re.sub(
-        r"^.*\.(?:cc|h|cu|cpp):\d+ .*\) (?:const )?(?:\[with .*?\] )?(?:.*? was false\. ?)?(?=\S)", "", message
-    )
+    message = re.sub(r"^.*\[ONNXRuntimeError\] : \d+ : \w+ :", "", message)
+    if " was false." in message:  # a location, a signature and a C++ condition come first
+        message = message.rpartition(" was false.")[2]
+    message = re.sub(r"^.*\.(?:cc|h|cu|cpp):\d+ [^(]*::[^(]*\(.*\) (?:const )?(?:\[with .*?\] )?(?=\S)", "", message)
     message = re.sub(r"\S+\.(?:cc|h|cu|cpp):\d+ \S+ |[Nn]ode[: ]*\(?\S*_n\d+_\S*", "", message)
     message = re.sub(r"\{([-\d,]*)\}", lambda shape: f"[{shape[1].replace(',', ', ')}]", message)
     for pattern, wording in _WORDINGS.items():

@@ -1,4 +1,4 @@
-"""The README and the docs work as written: their `sh` and `python` blocks run, in order, and their links lead somewhere.
+"""The README and the docs work as written: their `sh` and `python` blocks run, in order, and their links are whole.
 
 Blocks with any other label, or none, are illustrations.
 """

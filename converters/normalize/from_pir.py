@@ -160,6 +160,8 @@ class Translator:
         value.name = attrs["name"]
         if value.name in self.params:
             value.param = value.name
+        elif any(other.name == value.name for _, other in self.inputs):
+            raise UnsupportedError(f"two inputs are called {value.name!r}")
         else:
             self.inputs.append((attrs.get("col", len(self.inputs)), value))
 

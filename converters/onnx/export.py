@@ -50,7 +50,7 @@ def export_onnx(
 
 def export_graph(program: Program, opset: int, fp16: bool, fetch: Sequence[str] | None, loss: str | None) -> Lowered:
     check_opset(opset)
-    lowered = build_graph(program, Target("standard", fp16), [fetch] if isinstance(fetch, str) else fetch, loss)
+    lowered = build_graph(program, Target("standard", fp16), fetch, loss)
     on_host = {
         node.origin.op: node.origin for node in lowered.graph.walk() if node.domain == HOST_DOMAIN and node.origin
     }

@@ -15,7 +15,7 @@ from modelio import state_edit
 from modelio.cli.common import PATH, ListsCommand, force_option, format_shape, params_option, safe
 from modelio.cli.reporting import termination_as_interrupt
 from modelio.converters import edit
-from modelio.converters.saving import destination_format, save
+from modelio.converters.saving import destination_format, own_file_or, save
 from modelio.errors import FormatError, ModelioError
 from modelio.formats.checkpoint import is_checkpoint, read_state, save_state
 from modelio.formats.locate import as_path
@@ -141,7 +141,9 @@ def command(source: Path, destination: Path, params: Path | None, force: bool, *
         state = _set_in_state(read_state(source), source, edits, changes)
         _save_checkpoint(state, destination, edits, force, changes)
     else:
-        program = _set_in_model(_load(source, params, edits), edits, changes)
+        program = _load(source, params, edits)
+        destination = own_file_or(destination, program)
+        program = _set_in_model(program, edits, changes)
         if to_checkpoint:
             from modelio.converters.edit_weights import as_state
 

@@ -28,6 +28,7 @@ _NAMING_OPS = {
     "builtin.parameter": ("parameter_name", 0, 1),
     "builtin.shadow_output": ("output_name", 1, None),
 }
+_BLOCKS = {"pd_op.if": 1, "pd_op.while": 1}  # at least
 
 
 class _FileWire(NamedTuple):
@@ -122,6 +123,10 @@ class _Reader:
         op.blocks = [self.region(region, depth + 1) for region in expect(node.get("regions", []), list)]
         self.tag = tag
         op.results = [self.define(result["%"], result["TT"]) for result in expect(node["O"], list)]
+        if len(op.blocks) < _BLOCKS.get(op.name, 0) or (op.name == "builtin.combine" and not op.results):
+            raise ValueError("a block or a result is missing")
+        if op.name == "builtin.split" and not any(op.operands):
+            raise ValueError("an operand is missing")
         if "struct_name" in op.attrs:
             expect(op.attrs["struct_name"].value, str)
         if op.name in _NAMING_OPS:

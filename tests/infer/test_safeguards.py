@@ -159,3 +159,30 @@ def test_what_is_not_a_name_is_refused(tmp_path, options):
         modelio.Predictor(model, "cpu").run({"x": [1]}, **options)
     with pytest.raises(modelio.ModelioError, match="must be"):
         modelio.export_onnx(model, tmp_path / "m.onnx", **options)
+
+
+@pytest.mark.parametrize(
+    ("raw", "plain"),
+    [
+        ("a/b.h:45 onnxruntime::R::R(const T&) i < f(x) && g() was false. The size is zero.", "The size is zero."),
+        ("matmul_helper.h:174 Compute Left vector K (0) != right K (4)", "Left vector K (0) != right K (4)"),
+        ("/src/g.cc:150 void onnxruntime::impl(const Tensor*) [with T = long] Bad value", "Bad value"),
+    ],
+)
+def test_a_cause_has_no_cpp_in_it(raw, plain):
+    assert plain_cause(f"[ONNXRuntimeError] : 1 : FAIL : Status Message: {raw}") == plain
+
+
+def test_normalising_over_nothing_is_an_error_and_not_a_crash():
+    ops = [("group_norm", {"X": "x"}, {"Y": "y"}, {"groups": 2})]
+    predictor = modelio.Predictor(legacy_program(ops, {"x": ((1, 4, -1, 2), "float32")}, ["y"]), "cpu")
+    with pytest.raises(modelio.ModelioError, match="op 'group_norm'.*no elements"):
+        predictor.run({"x": np.ones((1, 4, 0, 2))})
+
+
+def test_so_is_a_transposed_convolution_of_an_empty_volume():
+    attrs = {"strides": [1] * 3, "paddings": [0] * 3, "dilations": [1] * 3}
+    ops = [("conv3d_transpose", {"Input": "x", "Filter": "w"}, {"Output": "y"}, attrs)]
+    program = legacy_program(ops, {"x": ((1, 1, -1, 3, 3), "float32")}, ["y"], {"w": np.ones((1, 1, 2, 2, 2), "f4")})
+    with pytest.raises(modelio.ModelioError, match="op 'conv3d_transpose'.*empty axis"):
+        modelio.Predictor(program, "cpu").run({"x": np.ones((1, 1, 0, 3, 3))})

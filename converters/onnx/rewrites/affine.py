@@ -15,6 +15,7 @@ from modelio.converters.onnx.graph import Node, Tensor
 from modelio.converters.onnx.rewrites.engine import View, operands
 
 AFFINE_OPS = "Add Sub Mul Div"
+_MAX_CHANNELS = 2**20
 _MAX_CHAIN = 8
 
 
@@ -42,7 +43,7 @@ def _one_step(node: Node) -> Affine | None:
     x, *others = operands(node)
     if node.op in ("Add", "Mul") and x.const is not None:
         x, others = others[0], [x]
-    if x.dtype != "float32" or x.shape is None or x.rank < 3 or not x.dims[1]:
+    if x.dtype != "float32" or x.shape is None or x.rank < 3 or not 0 < (x.dims[1] or 0) <= _MAX_CHANNELS:
         return None
     ones, zeros = np.ones(x.dims[1]), np.zeros(x.dims[1])
     if node.op == "BatchNormalization":

@@ -246,3 +246,13 @@ def test_paddle_runs_an_edited_model(format, tmp_path):
         return [predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()]
 
     report(format).verify(run_in_paddle)
+
+
+@pytest.mark.parametrize("format", ["json", "pdmodel"])
+def test_saving_to_a_models_own_folder_replaces_it_in_its_format(format, tmp_path):
+    model_copy(format, tmp_path)
+    assert "already exists" in cli("save", tmp_path, tmp_path, status=1).stderr
+    cli("save", tmp_path, tmp_path, "--set", "linear_0.b_0=3", "--for-inference", "--force")
+    modelio.save(modelio.load(tmp_path), tmp_path, overwrite=True)
+    program = modelio.load(tmp_path)
+    assert program.format == format and program.params["linear_0.b_0"].tolist() == [3, 3, 3]
