@@ -13,7 +13,7 @@ import numpy as np
 from modelio.converters.normalize import find_variable
 from modelio.converters.normalize.backward import GRAD, Training
 from modelio.converters.normalize.training import joined_weights, packed_weights, translate_training
-from modelio.converters.onnx.gradients.lowering import Wanted, lower_with_gradients
+from modelio.converters.onnx.gradients.lowering import Wanted, given_values, lower_with_gradients
 from modelio.converters.onnx.pipeline import naming_the_file
 from modelio.converters.saving import save
 from modelio.errors import ModelioError, ModelioWarning, suggest
@@ -94,7 +94,11 @@ class Executor:
             for value in training.canonical.block.args
         ]
         self._state = State(self._program, _scheduled_rates(training))
-        self._packed = packed_weights(training, self._program.params)
+        params = self._program.params
+        copies = packed_weights(training, params).items()
+        self._packed = {
+            name: parts for name, parts in copies if np.array_equal(params[name], joined_weights(parts, params))
+        }
         self._steps: dict[Request, tuple[Runner, list[str]]] = {}
         self._stepping = threading.Lock()
 
@@ -128,9 +132,9 @@ class Executor:
             fetched = len(results) - len(updated)
             changes = {name: given[name] for name in feeds if name in self._program.params}
             for name, value in zip(updated, results[fetched:]):
-                before = self._program.params.get(name)
-                is_scalar = before is not None and before.size == np.size(value) == 1
-                changes[name] = np.reshape(value, np.shape(before)) if is_scalar else np.asarray(value)
+                array = np.asarray(value)
+                before = self._program.params.get(name, array)
+                changes[name] = array.reshape(before.shape) if before.size == array.size == 1 else array
             for name, value in changes.items():
                 self._program.params.put(name, value)
             self._repack()
@@ -178,14 +182,14 @@ class Executor:
         before = ({"loss": training.loss} if training.loss else {}) | before
         loss = training.loss if request.loss is None else find_variable(request.loss, before)
         default = canonical.output_names or ["loss"] * (training.loss is not None)
-        after, wanted = before | training.updates, []
+        after, sources, wanted = before | training.updates, before | given_values(canonical), []
         for name in default if request.fetch is None else request.fetch:
             if not name.endswith(GRAD) or (name in after and request.loss is None):
                 wanted.append(Wanted(name, find_variable(name, after)))
             elif loss is None:
                 raise ModelioError(f"{name!r} is the gradient of a loss, but the program has none. Pass loss=NAME.")
             else:
-                wanted.append(Wanted(name, find_variable(name.removesuffix(GRAD), before), is_gradient=True))
+                wanted.append(Wanted(name, find_variable(name.removesuffix(GRAD), sources), is_gradient=True))
         wanted += [Wanted(name, value) for name, value in training.updates.items()]
         lowered = lower_with_gradients(
             canonical, wanted, loss, variable_params=list(self._program.params), stopped=training.stopped

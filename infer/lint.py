@@ -50,10 +50,11 @@ def _updated_twice(updates: dict[str, list[tuple[Op, Value]]]) -> Iterator[Findi
     for name, steps in updates.items():
         if len(steps) > 1:
             times = "twice" if len(steps) == 2 else f"{len(steps)} times"
+            optimizers = " and ".join(op.origin.op for op, _ in steps)
             yield Finding(
                 "updated-twice",
                 "error",
-                f"parameter {name!r} is updated {times} in each step, by {' and '.join(op.origin.op for op, _ in steps)}",
+                f"parameter {name!r} is updated {times} in each step, by {optimizers}",
                 consequence="the updates add up, so a second minimize() at a lower rate makes the steps larger",
                 fix="call minimize() once, and set the learning rate variable to change the rate",
             )

@@ -3,7 +3,8 @@
 compare_gradients.py record SCRATCH CASE...   with Paddle 1.8.5 or 2.6.2; a case is a folder with an io.npz
 compare_gradients.py compare SCRATCH          with modelio
 
-The loss is sin(3 y + 1) of the first output y, so that every element counts differently.
+The loss is sin(3 y + 1) of the first output y, so that every element counts differently. A whole model's last
+softmax is left out, as it flattens the gradients.
 """
 
 import json
@@ -14,6 +15,10 @@ from pathlib import Path
 import numpy as np
 
 TOLERANCE = 1e-3  # of the largest element of a gradient
+SAVED_FOR_BACKWARD = {"dropout": ["Mask"]}  # outputs that inference models leave out
+SAVED_FOR_BACKWARD.update(
+    dict.fromkeys(["flatten_contiguous_range", "reshape2", "squeeze2", "transpose2", "unsqueeze2"], ["XShape"])
+)
 
 
 def record(case, folder):
@@ -45,12 +50,20 @@ def record(case, folder):
     for op in block.ops:  # Paddle refuses the gradient of an op in test mode
         if op.type == "batch_norm":
             op._set_attr("use_global_stats", True)
+        for slot in SAVED_FOR_BACKWARD.get(op.type, ()):
+            if slot not in op.output_names:
+                op.desc.set_output(slot, [block.create_var(dtype="uint8" if slot == "Mask" else "float32").name])
+                op.desc.infer_shape(block.desc)
+        if op.type == "dropout":
+            op._set_attr("dropout_prob", 0.0)
         if op.has_attr("is_sparse"):
             op._set_attr("is_sparse", False)
-        if op.has_attr("is_test") and op.type != "dropout":
+        if op.has_attr("is_test"):
             op._set_attr("is_test", False)
     with fluid.program_guard(program), fluid.unique_name.guard("probe_"):
-        loss = (fluid.layers if is_old else paddle).sin(outputs[0] * 3 + 1)
+        last = [op for op in block.ops if op.type != "scale"][-1]
+        y = block.var(last.input("X")[0]) if last.type == "softmax" and len(block.ops) > 9 else outputs[0]
+        loss = (fluid.layers if is_old else paddle).sin(y * 3 + 1)
         if is_old:
             fluid.io.save_inference_model(str(folder), names, [loss], executor, program.clone())
         else:

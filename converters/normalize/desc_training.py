@@ -19,6 +19,7 @@ from modelio.desc import Attr, AttrType, BlockDesc, OpDesc, ProgramDesc, VarKind
 from modelio.signatures import legacy_signature
 
 _EMPTY = "@EMPTY@"  # holds the place of a gradient that is not wanted
+_NOT_DERIVATIVES = ("cvm_grad", "data_norm_grad")  # they hand statistics to the optimizer
 _Place = tuple[str, int]  # a slot, and a position in it
 
 
@@ -168,7 +169,7 @@ class _TrainingScope(Scope):
 
     def _translate_gradient(self, desc: OpDesc, origin: Origin) -> None:
         seen = self.pairs.seen.get(self.pairs.forward.get(desc, desc))
-        if seen is None:
+        if seen is None or desc.type in _NOT_DERIVATIVES:
             reason = "there is no rule for it" if desc in self.pairs.forward else backward.NO_FORWARD_OP
             self._leave_out(desc, origin, reason)
             return

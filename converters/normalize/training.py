@@ -29,17 +29,22 @@ def translate_training(program: Program) -> Training:
     return pir_training.translate(program.ir, program.params)
 
 
-def joined_weights(names: list[str], params: Params) -> np.ndarray:
-    return np.concatenate([params[name].ravel() for name in names])
-
-
 def packed_weights(training: Training, params: Params) -> dict[str, list[str]]:
-    """Paddle also saves a recurrent layer's weights as one vector, which shares their memory when it loads them."""
-    found = {}
+    """For each vector that no op reads, the weights of a recurrent layer that would just fill it.
+
+    Paddle keeps such a copy for cuDNN. In 2.x it shares the memory of the weights, and so overwrites them on loading.
+    """
+    read = {value.param for value in training.canonical.block.captures()}
+    found: dict[str, list[str]] = {}
     for op in training.canonical.block.walk():
         members = [value.name for value in flatten({"": op.inputs.get("weight_list")})]
         if members and all(name in params for name in members):
             joined = joined_weights(members, params)
-            copies = (name for name in params if params.spec(name).shape == joined.shape)
-            found |= {name: members for name in copies if np.array_equal(params[name], joined)}
+            for name in (name for name in params if name not in read and params.spec(name).shape == joined.shape):
+                if name not in found or np.array_equal(params[name], joined):
+                    found[name] = members
     return found
+
+
+def joined_weights(names: list[str], params: Params) -> np.ndarray:
+    return np.concatenate([params[name].ravel() for name in names])

@@ -49,11 +49,11 @@ def naming_the_file(program: Program) -> Iterator[None]:
 
 
 def _lower_with_gradients(program: Program, fetch: Sequence[str] | None, loss: str | None) -> Lowered:
-    from modelio.converters.onnx.gradients.lowering import Wanted, lower_with_gradients
+    from modelio.converters.onnx.gradients.lowering import Wanted, given_values, lower_with_gradients
 
     canonical = translate_training(program).canonical if has_gradient_ops(program) else translate(program)
     known = canonical.variables | dict(zip(canonical.output_names, canonical.block.results))
-    wanted = []
+    sources, wanted = known | given_values(canonical), []
     for name in fetch or canonical.output_names:
         is_gradient = name.endswith(GRAD) and (loss is not None or name not in known)
         if is_gradient and loss is None:
@@ -61,5 +61,6 @@ def _lower_with_gradients(program: Program, fetch: Sequence[str] | None, loss: s
                 f"{name!r} is the gradient of a loss, but none is named. Pass loss=NAME (--loss NAME): any variable "
                 f"will do, and its elements are summed. The model's outputs are {canonical.output_names}."
             )
-        wanted.append(Wanted(name, find_variable(name.removesuffix(GRAD) if is_gradient else name, known), is_gradient))
+        value = find_variable(name.removesuffix(GRAD), sources) if is_gradient else find_variable(name, known)
+        wanted.append(Wanted(name, value, is_gradient))
     return lower_with_gradients(canonical, wanted, None if loss is None else find_variable(loss, known))

@@ -1,10 +1,15 @@
 """Gradients of inference models, against mathematics."""
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 
 import modelio
-from tests.build import legacy_program
+from modelio.canonical import Block, Canonical, Origin, Value
+from modelio.converters.onnx.gradients.lowering import Wanted, lower_with_gradients
+from modelio.converters.upgrade.legacy_op import make_op
+from tests.build import legacy_program, run_lowered
 
 X = np.array([[1, -2, 3], [3, 0, 3]], "float32")
 
@@ -35,6 +40,10 @@ def test_copies_and_equal_variables_have_gradients_of_their_own():
         np.testing.assert_array_equal(got, expected)
 
 
+def test_the_gradient_of_an_overwritten_input_is_that_of_what_was_fed():
+    np.testing.assert_array_equal(gradients([unary("square", out="x"), unary("assign")], "x")[0], 2 * X)
+
+
 def test_a_small_weight_is_not_folded_away():
     ops = [unary("square", "w", "s"), binary("elementwise_mul", "x", "s")]
     np.testing.assert_array_equal(gradients(ops, "w", {"w": np.full(3, 2, "float32")})[0], 4 * X.sum(0))
@@ -53,6 +62,40 @@ def test_what_the_loss_does_not_use_has_a_zero_gradient():
 @pytest.mark.parametrize(("op", "share"), [("reduce_max", 1), ("reduce_amax", 0.5)])
 def test_ties(op, share):
     np.testing.assert_array_equal(gradients([unary(op, dim=[1])], "x")[0], [[0, 0, 1], [share, 0, share]])
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x: np.maximum(x, 3), [[0, 0, 0.5], [0.5, 0, 0.5]]),
+        (lambda x: np.max(x, 1), [[0, 0, 1], [0.5, 0, 0.5]]),
+    ],
+)
+def test_ties_in_the_third_generation(function, expected):
+    program = modelio.trace(function, [modelio.InputSpec([2, 3], "float32", "x")])
+    predictor = modelio.Predictor(program, "cpu", 1, fetch=["x@GRAD"], loss=program.outputs[0].name, cache=False)
+    np.testing.assert_array_equal(predictor.run({"x": X})[0], expected)
+
+
+@pytest.mark.parametrize(("generation", "on_bound"), [(2, 0), (3, 1)])
+def test_the_bounds_of_clip(generation, on_bound):
+    x, y = Value("x", "float32", X.shape), Value("y")
+    op = make_op("clip", {"x": x, "min": 0.0, "max": 2.0}, {"out": y}, Origin("clip"))
+    lowered = lower_with_gradients(Canonical(Block([x], [op]), [], {}, generation), [Wanted("dx", x, True)], y)
+    np.testing.assert_array_equal(run_lowered(lowered, {"x": X})[0], [[1, 0, 0], [0, on_bound, 0]])
+
+
+def test_an_exported_gradient_runs(tmp_path):
+    program = legacy_program([unary("square")], {"x": ((-1, 3), "float32")}, ["y"])
+    modelio.export_onnx(program, tmp_path / "dx.onnx", fetch=["x@GRAD"], loss="y")
+    onnx.checker.check_model(tmp_path / "dx.onnx", full_check=True)
+    session = onnxruntime.InferenceSession(tmp_path / "dx.onnx", providers=["CPUExecutionProvider"])
+    np.testing.assert_array_equal(session.run(["x@GRAD"], {"x": X})[0], 2 * X)
+
+
+@pytest.mark.parametrize(("op", "expected"), [("round", 0 * X), ("leaky_relu", np.where(X < 0, 0.02, 1))])
+def test_slopes_at_corners(op, expected):
+    np.testing.assert_allclose(gradients([unary(op)], "x")[0], expected, 1e-6)
 
 
 def test_an_op_without_a_rule_is_named():

@@ -62,7 +62,7 @@ _SLOPES: dict[str, Callable[[Tensor, Tensor, dict[str, Any]], Tensor]] = {
     "Erf": lambda x, *_: g.op("Exp", -(x * x)) * (2 / math.sqrt(math.pi)),
     "Gelu": _gelu_slope,
     "HardSigmoid": lambda _, y, attrs: g.cast((y > 0) & (y < 1), y.dtype) * attrs["alpha"],
-    "LeakyRelu": lambda x, _, attrs: numerics.select(x > 0, 1, attrs["alpha"], x.dtype),
+    "LeakyRelu": lambda x, _, attrs: numerics.select(x < 0, attrs["alpha"], 1, x.dtype),
     "Relu": lambda _, y, __: g.cast(y > 0, y.dtype),
     "Selu": lambda x, y, attrs: g.where(x > 0, attrs["gamma"], y + attrs["alpha"] * attrs["gamma"]),
     "Sigmoid": lambda _, y, __: y * (1 - y),

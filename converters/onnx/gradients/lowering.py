@@ -9,7 +9,7 @@ from modelio import dtypes
 from modelio.canonical import Canonical, Op, Value
 from modelio.converters.normalize.pruning import prune
 from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.gradients.overrides import OVERRIDES
+from modelio.converters.onnx.gradients.overrides import override_of
 from modelio.converters.onnx.gradients.reverse import detach, or_zeros, vjp, watch
 from modelio.converters.onnx.graph import Lowered, Tensor
 from modelio.converters.onnx.lower import Lowering
@@ -22,6 +22,12 @@ class Wanted(NamedTuple):
     name: str
     value: Value
     is_gradient: bool = False
+
+
+def given_values(canonical: Canonical) -> dict[str, Value]:
+    """Inputs and parameters as a run finds them. Their gradients are meant, even if the program overwrites them."""
+    params = {value.param: value for value in canonical.block.captures() if value.param is not None}
+    return params | {value.name: value for value in canonical.block.args}
 
 
 def lower_with_gradients(
@@ -93,8 +99,8 @@ class _Watching(Lowering):
 
     def apply_rule(self, op: Op) -> tuple[Any, ...]:
         first, *others = super().apply_rule(op)
-        if op.type in OVERRIDES and _is_real(first):
+        if (override := override_of(op)) and _is_real(first):
             operands = {name: self.read_slot(slot) for name, slot in op.inputs.items()}
             if all(isinstance(value, Tensor | list | None) for value in operands.values()):
-                first = OVERRIDES[op.type](op, operands, first)
+                first = override(op, operands, first)
         return first, *others

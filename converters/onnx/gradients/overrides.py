@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from modelio.canonical import Op
 from modelio.converters.onnx import emit as g
+from modelio.converters.onnx.builder import active
 from modelio.converters.onnx.gradients.elementwise import log_softmax, masked, to_operand
 from modelio.converters.onnx.gradients.reverse import detach, operand, with_gradient
 from modelio.converters.onnx.graph import Node, Tensor
@@ -15,15 +16,20 @@ from modelio.converters.onnx.ops.reduction import axes_of
 
 # (op, its operands by name, its first result) -> that result with Paddle's gradient
 Override: TypeAlias = Callable[[Op, Mapping[str, Any], Tensor], Tensor]
-OVERRIDES: dict[str, Override] = {}
+_OVERRIDES: dict[str, Override] = {}
 
 
 def _override(ops: str) -> Callable[[Override], Override]:
     def register(function: Override) -> Override:
-        OVERRIDES.update(dict.fromkeys(ops.split(), function))
+        _OVERRIDES.update(dict.fromkeys(ops.split(), function))
         return function
 
     return register
+
+
+def override_of(op: Op) -> Override | None:
+    """A legacy `round` becomes several ops, whose slopes would not cancel."""
+    return _detached if op.origin.op == "round" else _OVERRIDES.get(op.type)
 
 
 def _root(x: Tensor) -> Tensor:
@@ -67,10 +73,10 @@ def _straight_through(_: Op, operands: Mapping[str, Any], y: Tensor) -> Tensor:
 
 @_override(
     "quantize_linear fake_quantize_abs_max fake_channel_wise_quantize_abs_max fake_quantize_range_abs_max "
-    "fake_quantize_moving_average_abs_max spectral_norm"
+    "fake_quantize_moving_average_abs_max spectral_norm cholesky eigvalsh"
 )
 def _refused(_: Op, operands: Mapping[str, Any], y: Tensor) -> Tensor:
-    """Their primitives would give a number, but not one that means anything."""
+    """Their primitives would give a number, but not the one that Paddle means."""
     tensors = [value for value in operands.values() if isinstance(value, Tensor)]
     return with_gradient(y, tensors, lambda *_: g.refuse("there is no rule for it"))
 
@@ -85,6 +91,10 @@ def _log_softmax(op: Op, operands: Mapping[str, Any], y: Tensor) -> Tensor:
 
 @_override("maximum minimum")
 def _ties_go_to_y(op: Op, operands: Mapping[str, Any], y: Tensor) -> Tensor:
+    """In 3.x they share the gradient, as those of the primitive do."""
+    if active().generation == 3:
+        return y
+
     def rule(node: Node, dy: Tensor, n: int) -> Tensor:
         a, b = node.reads()
         first = a > b if op.type == "maximum" else a < b
@@ -95,7 +105,8 @@ def _ties_go_to_y(op: Op, operands: Mapping[str, Any], y: Tensor) -> Tensor:
 
 @_override("max min amax amin")
 def _every_extreme(op: Op, operands: Mapping[str, Any], y: Tensor) -> Tensor:
-    """All tied elements get the whole gradient from max, and equal shares of it from amax."""
+    """Tied elements get equal shares of the gradient, except that before 3.x each gets all of it from max."""
+    shares = op.type.startswith("a") or active().generation == 3
     listed = g.ints(operands["axis"] if "axis" in operands else op.attrs["axis"]).const
 
     def rule(node: Node, dy: Tensor, _: int) -> Tensor:
@@ -105,9 +116,17 @@ def _every_extreme(op: Op, operands: Mapping[str, Any], y: Tensor) -> Tensor:
         axes = axes_of(x, listed.tolist())
         kept = [1 if axis in axes else g.dim(x, axis) for axis in range(x.rank)]
         hits = g.cast(g.equal(x, g.reshape(node.outputs[0], kept)), dy.dtype)
-        return g.reshape(dy, kept) * (hits / g.reduce("Sum", hits, axes, True) if op.type[0] == "a" else hits)
+        return g.reshape(dy, kept) * (hits / g.reduce("Sum", hits, axes, True) if shares else hits)
 
     return with_gradient(y, [operands["x"]], rule)
+
+
+@_override("clip")
+def _bounds_included(_: Op, operands: Mapping[str, Any], y: Tensor) -> Tensor:
+    """In 3.x an element that lies on a bound counts as inside."""
+    if active().generation < 3:
+        return y
+    return with_gradient(y, [operands["x"]], lambda node, dy, _: masked(dy, g.equal(operand(node), node.outputs[0])))
 
 
 @_override("p_norm frobenius_norm dist")
