@@ -16,6 +16,7 @@ import pytest
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RUN_ELSEWHERE = {"training.md"}  # by tests/infer/test_executor.py, beside training programs that Paddle saved
 FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 NOT_RUN = re.compile(r"\bpip install\b|\bpytest\b|\.ci/run")  # installing, and the test suite itself
 OPTIONAL = {"paddle": r"^\s*(import|from) paddle\b", "ray": r"^\s*import ray\b|--ray\b", "pyarrow": r"\.parquet\b"}
@@ -58,7 +59,7 @@ def parameter(page):
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
-@pytest.mark.parametrize("page", [parameter(page) for page in PAGES if blocks(page)])
+@pytest.mark.parametrize("page", [parameter(page) for page in PAGES if blocks(page) and page.name not in RUN_ELSEWHERE])
 def test_the_examples_run(page, tmp_path):
     for module in needs(page):
         pytest.importorskip(module)

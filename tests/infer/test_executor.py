@@ -126,8 +126,7 @@ def test_the_recipes_of_the_docs_run(tmp_path, monkeypatch):
         for path in (SAVED / folder).glob("before.*"):
             shutil.copy(path, (tmp_path / name).with_suffix(path.suffix))
     monkeypatch.chdir(tmp_path)
-    command = ["save", SAVED / "adam_lr_change/2.6.2/before.pdmodel", "classifier.pdmodel", "--for-inference"]
-    subprocess.run([sys.executable, "-m", "modelio", *command], check=True)
+    shutil.copytree(ROOT / "examples", "examples")
     recipes = re.findall(r"```python\n(.*?)```", (ROOT / "docs/training.md").read_text(encoding="utf-8"), re.S)
     exec("\n".join(recipes), {})
     assert (tmp_path / "saliency.onnx").exists() and (tmp_path / "resumed.pdopt").exists()
