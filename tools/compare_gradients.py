@@ -4,7 +4,8 @@ compare_gradients.py record SCRATCH CASE...   with Paddle 1.8.5 or 2.6.2; a case
 compare_gradients.py compare SCRATCH          with modelio
 
 The loss is sin(3 y + 1) of the first output y, so that every element counts differently. A whole model's last
-softmax is left out, as it flattens the gradients.
+softmax is left out, as it flattens the gradients. In a deep network with random weights, rounding can flip a ReLU,
+which moves the gradients by some percent; Paddle differs from itself as much on an input one bit away.
 """
 
 import json

@@ -171,3 +171,17 @@ def test_rule_matches_finite_differences(name, dynamic):
 
 def test_every_rule_is_tried():
     assert {name.split()[0] for name in CASES} == differentiable_primitives()
+
+
+@pytest.mark.parametrize("kind", ["If", "Loop"])
+def test_the_backward_pass_sees_the_same_random_numbers(kind):
+    def noisy(x):
+        return [x * g.op("RandomUniformLike", g.full_like(x, 0))]
+
+    def function(x):
+        if kind == "If":
+            return g.branch(g.reduce("Sum", x) > 0, lambda: noisy(x), lambda: [x])[0]
+        return g.loop(3, [x], lambda _, state: noisy(state))[0]
+
+    total, gradient = compiled(function, [MATRIX])([np.ones(MATRIX)])
+    np.testing.assert_allclose(gradient.sum(), total, atol=1e-5)  # as the function is linear
