@@ -52,6 +52,10 @@ def in_legacy(op: Op, needed: Collection[Value], generation: int) -> bool:
     results = [value for value in op.results() if value in needed]
     if op.type in _FIXED_RANKS and any(len(value.shape or ()) > 6 for value in data + results):
         return True
+    if op.type in ("batch_norm", "layer_norm", "instance_norm") and op.attrs["epsilon"] > 0.0010001:  # its upper limit
+        return True
+    if op.type == "flatten" and data[0].dtype not in ("float32", "float64", "int32", "int64"):
+        return True
     if op.type.startswith("repeat_interleave") and op.attrs["axis"] < 0:  # it never returns
         return True
     return generation == 1 and _in_first(op, data, results)
@@ -59,7 +63,11 @@ def in_legacy(op: Op, needed: Collection[Value], generation: int) -> bool:
 
 def _in_first(op: Op, data: list[Value], results: list[Value]) -> bool:
     shapes = [value.shape for value in data]
-    if op.type == "dist" or op.type.startswith("fake_"):
+    if op.type in ("group_norm", "instance_norm") and len(shapes[0] or ()) != 4:
+        return True
+    if op.type == "full_with_tensor" and data[0].dtype != op.attrs["dtype"]:
+        return True
+    if op.type in ("dist", "grid_sample") or op.type.startswith("fake_"):
         return True
     if op.type in ("exp", "log", "log1p", "sqrt", "rsqrt") and data[0].dtype != op.results()[0].dtype:
         return True

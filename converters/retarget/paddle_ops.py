@@ -99,7 +99,7 @@ def key_dtype(op: Op) -> str:
     data = flat({name: slot for name, slot in op.inputs.items() if not is_setting(op.type, name)})
     if op.type in ("full_with_tensor", "full_like", "full_batch_size_like") or not data:
         data = op.results()
-    kinds = [value.dtype for value in data[op.type == "where" :]]
+    kinds = [value.dtype or "" for value in data[op.type == "where" :]]
     return next((kind for kind in kinds if "float" in kind or "complex" in kind), kinds[0] if kinds else "bool")
 
 

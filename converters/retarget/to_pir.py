@@ -158,7 +158,7 @@ class _Writer:
 
     def operand(self, slot: Slot) -> PirValue | None:
         if not isinstance(slot, list):
-            return slot and self.read(slot)
+            return self.read(slot) if slot else None
         members = [self.read(value) for value in slot]
         return self.append("builtin.combine", members, [PirType("vector", items=tuple(m.type for m in members))], {})[0]
 

@@ -101,6 +101,7 @@ def join(array: Tensor, axis: int, new_axis: int = 0) -> Tensor:
     if pd.generation() == 3 and not new_axis and array.dims[axis] is None:  # it joins only elements of one shape
         first = read(array, g.const(0))
         return g.loop(length(array) - 1, [first], lambda n, x: [g.concat([x, read(array, n + 1)], axis)])[0]
+    shape: Shape
     if array.shape == () and pd.generation() == 1:  # where the elements have shape [1]
         new_axis, shape = 0, (None,)
     else:

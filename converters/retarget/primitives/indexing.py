@@ -77,8 +77,8 @@ def _scatter_rows(x: Tensor, places: Tensor, rows: Tensor, reduction: str) -> Te
 
 @primitive("ScatterElements")
 def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, reduction: str = "none") -> Tensor:
-    flat = (g.reshape(part, [-1]) for part in (x, _flat_places(x, indices, axis), updates))
-    return g.reshape(_scatter_rows(*flat, reduction), g.dims(x))  # type: ignore[call-arg]
+    flat, places, items = (g.reshape(part, [-1]) for part in (x, _flat_places(x, indices, axis), updates))
+    return g.reshape(_scatter_rows(flat, places, items, reduction), g.dims(x))
 
 
 def _as_rows(x: Tensor, indices: Tensor, batch_dims: int) -> tuple[Tensor, Tensor]:
@@ -124,6 +124,7 @@ def _reduce(x: Tensor, axes: Tensor | None = None, keepdims: int = 1, *, name: s
             rows = g.reshape(x, [g.product(before), length, g.product(after)])
             x = g.reshape(g.reduce(name.title(), rows, 1), [*before, *[1] * keepdims, *after])
         return x
+    more: dict[str, dict[str, object]]
     more = {"sum": {"dtype": x.dtype if x.dtype == "int32" else None}, "prod": {"reduce_all": not listed}}
     return g.cast(pd.op(name, x=x, axis=listed, keepdim=bool(keepdims), **more.get(name, {})), x.dtype)
 
