@@ -28,7 +28,9 @@ def build_graph(
         raise ModelioError("fetch is empty. Name at least one variable, or leave it out for the model's outputs.")
     with naming_the_file(program):
         if is_training_program(program):
-            needed = fetch and [name.removesuffix(GRAD) if loss else name for name in (*fetch, loss) if name]
+            if loss is None and (gradient := next((name for name in fetch or () if name.endswith(GRAD)), None)):
+                raise _needs_loss(gradient, "modelio.Executor fetches the gradients that a training step computes.")
+            needed = fetch and [name.removesuffix(GRAD) for name in (*fetch, loss) if name]
             program = for_inference(program, needed and list(dict.fromkeys(needed)))
         if any(name.endswith(GRAD) for name in fetch or ()) or has_gradient_ops(program):
             lowered = _lower_with_gradients(program, fetch, loss)
@@ -57,10 +59,14 @@ def _lower_with_gradients(program: Program, fetch: Sequence[str] | None, loss: s
     for name in fetch or canonical.output_names:
         is_gradient = name.endswith(GRAD) and (loss is not None or name not in known)
         if is_gradient and loss is None:
-            raise ModelioError(
-                f"{name!r} is the gradient of a loss, but none is named. Pass loss=NAME (--loss NAME): any variable "
-                f"will do, and its elements are summed. The model's outputs are {canonical.output_names}."
-            )
+            raise _needs_loss(name, f"The model's outputs are {canonical.output_names}.")
         value = find_variable(name.removesuffix(GRAD), sources) if is_gradient else find_variable(name, known)
         wanted.append(Wanted(name, value, is_gradient))
     return lower_with_gradients(canonical, wanted, None if loss is None else find_variable(loss, known))
+
+
+def _needs_loss(name: str, hint: str) -> ModelioError:
+    return ModelioError(
+        f"{name!r} is the gradient of a loss, but none is named. Pass loss=NAME (--loss NAME): any variable will do, "
+        f"and its elements are summed. {hint}"
+    )
