@@ -1,14 +1,18 @@
-"""Write converters/op_status.tsv and docs/ops.md: LD_LIBRARY_PATH=STAND_INS python -m tools.op_table"""
+"""Write converters/op_status.tsv and docs/ops.md: LD_LIBRARY_PATH=STAND_INS python -m tools.op_table
+
+With --keep-placement it needs no stand-ins, and leaves the CUDA column as it is.
+"""
 
 import collections
 import re
+import sys
 import warnings
 from pathlib import Path
 
 import modelio
 from modelio import signatures
 from modelio.converters.onnx.rules import all_rules
-from modelio.converters.op_status import TABLE, OpStatus
+from modelio.converters.op_status import TABLE, OpStatus, all_ops
 from modelio.converters.upgrade import Row, entries
 from tests.cases import op_cases
 from tools.cuda_placement import left_on_cpu
@@ -71,7 +75,7 @@ def measured_placement():
         try:
             on_cpu = left_on_cpu(case.model)
         except modelio.ModelioError:
-            continue  # the stand-ins cannot prepare cuDNN's recurrent kernels
+            continue  # the stand-ins cannot prepare every kernel
         for op in case.ops if on_cpu is not None else ():
             found[op, int(case.meta["paddle"][0])].append(all(left.rstrip("_") != op for left, _, _ in on_cpu))
     return found
@@ -79,11 +83,14 @@ def measured_placement():
 
 def main():
     warnings.simplefilter("ignore", modelio.ModelioWarning)
-    placed, rows = measured_placement(), []
+    keep = "--keep-placement" in sys.argv
+    before = {(status.op, status.generations): status.cuda for status in all_ops() if keep}
+    placed, rows = collections.defaultdict(list) if keep else measured_placement(), []
     for op, generations, runs, exports in listed_ops():
         cases = [whole for generation in generations for whole in placed[op, generation]]
-        cuda = "no" if not exports else "unknown" if not cases else "yes" if all(cases) else "partly"
-        rows.append((op, " ".join(map(str, generations)), "yes" if runs else "no", "yes" if exports else "no", cuda))
+        spelled = " ".join(map(str, generations))
+        cuda = ("yes" if all(cases) else "partly") if cases else before.get((op, spelled), "unknown")
+        rows.append((op, spelled, "yes" if runs else "no", "yes" if exports else "no", cuda if exports else "no"))
     TABLE.write_text("".join("\t".join(row) + "\n" for row in (OpStatus._fields, *rows)))
     (ROOT / "docs/ops.md").write_text(PAGE + "".join(f"| `{op}` | {' | '.join(rest)} |\n" for op, *rest in rows))
 
