@@ -115,7 +115,7 @@ def fetch_names(fetch: Any) -> tuple[str, ...] | None:
     if fetch is None:
         return None
     items = fetch if isinstance(fetch, Iterable) and not isinstance(fetch, str) else [fetch]
-    names = tuple(getattr(item, "name", item) for item in items)
+    names: tuple[Any, ...] = tuple(getattr(item, "name", item) for item in items)
     if not all(isinstance(name, str) for name in names):
         raise ModelioError(f"fetch must be a list of variable names, but is {fetch!r:.80}.")
     return names

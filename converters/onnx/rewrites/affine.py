@@ -45,7 +45,7 @@ def _one_step(node: Node) -> Affine | None:
         x, others = others[0], [x]
     if x.dtype != "float32" or x.shape is None or x.rank < 3 or not 0 < (x.dims[1] or 0) <= _MAX_CHANNELS:
         return None
-    ones, zeros = np.ones(x.dims[1]), np.zeros(x.dims[1])
+    ones, zeros = np.ones(x.dims[1] or 0), np.zeros(x.dims[1] or 0)
     if node.op == "BatchNormalization":
         known = [t.const.astype("float64") for t in others if t.const is not None]
         if len(known) < 4:
