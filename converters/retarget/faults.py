@@ -56,6 +56,8 @@ def in_legacy(op: Op, needed: Collection[Value], generation: int) -> bool:
         return True
     if op.type == "flatten" and data[0].dtype not in ("float32", "float64", "int32", "int64"):
         return True
+    if op.type == "unpool" and generation == 2:
+        return in_pir(op)
     if op.type.startswith("repeat_interleave") and op.attrs["axis"] < 0:  # it never returns
         return True
     return generation == 1 and _in_first(op, data, results)

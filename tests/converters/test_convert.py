@@ -14,7 +14,7 @@ from tests.build import legacy_program
 # Control flow, LoD, differences between versions, and each fault of real Paddle that conversion steers around.
 CHOSEN = """
     v1/box_decoder_and_assign_basic v1/dynamic_rnn_basic v1/sequence_pool_max v1/unpool_basic
-    v1/unique_first_seen_order v1/dynamic_gru_origin_True_reverse_False v1/locality_aware_nms_basic
+    v1/unique_first_seen_order v1/dynamic_gru_origin_True_reverse_False
     v2/einsum_ellipsis v2/moving_average_abs_max_scale_basic v2/sequence_conv_basic
     v3/gather_axis_m1 v3/repeat_interleave_m1 v3/cast_float16 v3/cast_bfloat16_round_trip v3/sum_zero_size
     v3/reshape_zero_size v3/rnn_stacked_bidirectional_GRU v3/topk_smallest_axis0 v3/grid_sample_border_corners_True
@@ -154,6 +154,13 @@ def test_an_op_without_a_substitute_is_refused_by_name(tmp_path):
 def test_an_output_with_two_levels_of_lod_is_refused():
     with pytest.raises(modelio.ModelioError, match="2 levels of LoD"):
         modelio.convert(cases.case("v1/beam_search_loop").model, "json")
+
+
+def test_a_substitute_that_2x_would_fail_on_is_refused_but_serves_in_3x():
+    case = cases.case("v1/locality_aware_nms_basic")
+    case.verify(runner(modelio.convert(case.model, "json")))
+    with pytest.raises(modelio.ModelioError, match=r"op 'locality_aware_nms'.*Paddle 2\.6"):
+        modelio.convert(case.model, "pdmodel")
 
 
 def test_an_unknown_format_is_refused():

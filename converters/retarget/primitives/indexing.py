@@ -109,6 +109,8 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, reduction: str = "no
 @primitive("NonZero")
 def nonzero(x: Tensor) -> Tensor:
     origin = pd.builder().origin
+    if pd.generation() == 2 and origin and origin.op in ("generate_proposals", "locality_aware_nms"):
+        g.refuse("Paddle 2.6 lacks it in this form, and fails on the empty selections that its substitute makes")
     if pd.generation() == 1 and not (
         origin and origin.op.startswith(("nonzero", "where_index", "masked_select", "unique"))
     ):
