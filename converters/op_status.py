@@ -23,7 +23,7 @@ class OpStatus(NamedTuple):
     generations: str  # those that spell it so, such as "1 2"
     runs: str  # "yes" or "no"
     exports: str
-    cuda: str  # "yes", "partly" (some case leaves tensor work on the CPU), "no" or "unknown"
+    cuda: str  # "yes", "3 of 4 cases" (the others leave tensor work on the CPU), "no" or "unknown"
 
 
 @functools.cache

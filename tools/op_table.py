@@ -27,9 +27,9 @@ PAGE = """# Ops
 - **Generations**: 1.x and 2.x share their names; some of those mean another op in 3.x.
 - **Runs**: modelio has a rule for the op. An attribute value that the rule lacks is refused by name.
 - **Exports**: the rule needs only standard ONNX. The others run in NumPy, between ONNX Runtime segments.
-- **CUDA**: where ONNX Runtime places the op's test cases. "partly" means that some case leaves tensor work on the
-  CPU, and "unknown" that the op has no recorded case. Placement is read with stand-in libraries, which compute
-  nothing: see [CUDA](cuda.md).
+- **CUDA**: where ONNX Runtime places the op's float32 and integer test cases. A count means that the other cases leave
+  tensor work on the CPU, and "unknown" that the op has no such case. Placement is read with stand-in libraries,
+  which compute nothing: see [CUDA](cuda.md).
 
 Gradient, optimizer, distributed, sparse and vendor-specific ops are left out, and so are fused ops without a rule.
 For an op that does not run, see [Custom ops](custom-ops.md).
@@ -72,6 +72,8 @@ def measured_placement():
     """By op and generation: for each case, whether all of the op's tensor work is on CUDA."""
     found = collections.defaultdict(list)
     for case in op_cases():
+        if {value.dtype.name for value in next(case.samples())[0].values()} & {"float64", "float16"}:
+            continue
         try:
             on_cpu = left_on_cpu(case.model)
         except modelio.ModelioError:
@@ -89,7 +91,8 @@ def main():
     for op, generations, runs, exports in listed_ops():
         cases = [whole for generation in generations for whole in placed[op, generation]]
         spelled = " ".join(map(str, generations))
-        cuda = ("yes" if all(cases) else "partly") if cases else before.get((op, spelled), "unknown")
+        share = "yes" if all(cases) else f"{sum(cases)} of {len(cases)} cases"
+        cuda = share if cases else before.get((op, spelled), "unknown")
         rows.append((op, spelled, "yes" if runs else "no", "yes" if exports else "no", cuda if exports else "no"))
     TABLE.write_text("".join("\t".join(row) + "\n" for row in (OpStatus._fields, *rows)))
     (ROOT / "docs/ops.md").write_text(PAGE + "".join(f"| `{op}` | {' | '.join(rest)} |\n" for op, *rest in rows))

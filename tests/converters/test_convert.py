@@ -175,6 +175,10 @@ def test_real_paddle_runs_the_converted_model(case, tmp_path):
     format = "json" if paddle.__version__.startswith("3") else "pdmodel"
     if case.model.suffix == f".{format}":
         pytest.skip("the case is of this Paddle's own generation")
+    if format == "pdmodel" and "locality_aware_nms" in case.ops:  # Paddle 2.6 would fail on its substitute
+        with pytest.raises(modelio.ModelioError, match="locality_aware_nms"):
+            saved(case.model, format, tmp_path)
+        return
     prefix = str(saved(case.model, format, tmp_path).with_suffix(""))
     static, core = paddle.static, paddle.base.core
 

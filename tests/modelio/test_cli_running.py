@@ -126,7 +126,8 @@ def test_doctor_explains_the_clash_of_builds(monkeypatch):
 
 def test_ops_of_a_model():
     rows = {row["op"]: row for row in json.loads(cli("ops", DIGITS, "--json"))}
-    assert [rows["conv2d"][key] for key in ("count", "runs", "exports", "cuda")] == [2, "yes", "yes", "yes"]
+    assert [rows["conv2d"][key] for key in ("count", "runs", "exports")] == [2, "yes", "yes"]
+    assert rows["softmax"]["cuda"] == "yes"
     rows = {row["op"]: row for row in json.loads(cli("ops", case("v3/svdvals_basic").model, "--json"))}
     assert [rows["svdvals"][key] for key in ("runs", "exports")] == ["yes", "no"]
 
