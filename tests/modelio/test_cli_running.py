@@ -128,8 +128,8 @@ def test_ops_of_a_model():
     rows = {row["op"]: row for row in json.loads(cli("ops", DIGITS, "--json"))}
     assert [rows["conv2d"][key] for key in ("count", "runs", "exports")] == [2, "yes", "yes"]
     assert rows["softmax"]["cuda"] == "yes"
-    rows = {row["op"]: row for row in json.loads(cli("ops", case("v3/svdvals_basic").model, "--json"))}
-    assert [rows["svdvals"][key] for key in ("runs", "exports")] == ["yes", "no"]
+    rows = {row["op"]: row for row in json.loads(cli("ops", case("v3/eigvals_sorted").model, "--json"))}
+    assert [rows["eigvals"][key] for key in ("runs", "exports")] == ["yes", "no"]
 
 
 def test_the_op_table_is_current():
