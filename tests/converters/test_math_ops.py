@@ -58,3 +58,11 @@ def test_bad_data_fails_as_in_paddle(op, arguments, message):
 def test_einsum_refuses_an_equation_that_does_not_fit():
     with pytest.raises(modelio.ModelioError, match="does not fit"):
         run_op("einsum", x=[np.zeros((2, 2), "float32")], equation="ijk->i")
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "int64"])
+@pytest.mark.parametrize("op", ["divide", "trunc_divide", "floor_divide", "remainder"])
+def test_the_lowest_integer_over_minus_one_wraps_around(op, dtype):
+    lowest = np.iinfo(dtype).min
+    (out,) = run_op(op, x=np.array([lowest, 7, lowest, 6], dtype), y=np.array([-1, -1, 1, -3], dtype))
+    assert out.tolist() == ([0, 0, 0, 0] if op == "remainder" else [lowest, -7, lowest, -2])

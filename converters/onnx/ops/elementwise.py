@@ -45,9 +45,17 @@ def multiply(x: Tensor, y: Tensor) -> Tensor:
     return x & y if x.dtype == "bool" else x * y
 
 
+def _without_minus_one(divisor: Tensor) -> Tensor:
+    """The divisor with 1 for -1: the processor ends a process that divides the lowest integer by -1."""
+    is_harmless = divisor.dtype not in ("int32", "int64") or (divisor.const is not None and -1 not in divisor.const)
+    return divisor if is_harmless else divisor + 2 * g.cast(g.equal(divisor, -1), divisor.dtype)
+
+
 @rule("divide")
 def divide(x: Tensor, y: Tensor) -> Tensor:
-    return g.op("Div", *promote(x, y))
+    x, y = promote(x, y)
+    divisor = _without_minus_one(y)
+    return x / y if divisor is y else x / divisor * (y - divisor + 1)
 
 
 @rule("trunc_divide")
@@ -63,7 +71,7 @@ def _overshoots(rest: Tensor, divisor: Tensor) -> Tensor:
 def remainder(x: Tensor, y: Tensor) -> Tensor:
     x, y = promote(x, y)
     if not dtypes.is_float(x.dtype):
-        return x % y
+        return x % _without_minus_one(y)
     rest = g.op("Mod", x, y, fmod=1)
     return g.where(_overshoots(rest, y), rest + y, rest)
 
@@ -72,8 +80,8 @@ def remainder(x: Tensor, y: Tensor) -> Tensor:
 def floor_divide(x: Tensor, y: Tensor) -> Tensor:
     x, y = promote(x, y)
     if not dtypes.is_float(x.dtype):
-        quotient = x / y
-        return quotient - g.cast(~g.equal(x - quotient * y, x % y), x.dtype)
+        quotient = divide(x, y)
+        return quotient - g.cast(~g.equal(x - quotient * y, remainder(x, y)), x.dtype)
     # Flooring the rounded quotient would make 1 // 0.1 ten.
     rest = g.op("Mod", x, y, fmod=1)
     whole = g.op("Round", (x - rest) / y) - g.cast(_overshoots(rest, y), x.dtype)
