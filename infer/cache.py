@@ -18,6 +18,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
+import xxhash
+
 import modelio
 from modelio import converters
 from modelio.canonical import Origin
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
 MAX_BYTES = 2**31
 MAX_ENTRIES = 256
 MAX_WEIGHT_BYTES = 2**29  # past this, hashing the weights takes longer than lowering again
-_DIGEST_SIZE = 32
+_DIGEST_SIZE = 16
 
 
 def folder() -> Path | None:
@@ -47,6 +49,11 @@ def folder() -> Path | None:
         return None
 
 
+def new_digest(data: bytes = b"") -> Any:
+    """A hash that keeps up with reading from memory, since every start reads all weights."""
+    return xxhash.xxh3_128(data)
+
+
 def content_key(program: Program) -> str | None:
     """A digest of everything in a model that lowering can depend on; None if the model is not worth caching."""
     from modelio.formats.writing import program_bytes
@@ -58,7 +65,7 @@ def content_key(program: Program) -> str | None:
         or sum(place[2] if place else params[n].nbytes for n, place in places.items()) > MAX_WEIGHT_BYTES
     ):
         return None
-    digest = hashlib.sha256(f"{_code_stamp()} {program.generation}".encode())
+    digest = new_digest(f"{_code_stamp()} {program.generation}".encode())
     digest.update(program_bytes(program))
     buffer = memoryview(bytearray(2**18))
     try:
@@ -77,7 +84,7 @@ def content_key(program: Program) -> str | None:
 
 
 def entry_key(content: str, *settings: object) -> str:
-    return hashlib.sha256(ascii((content, settings)).encode()).hexdigest()[:40]
+    return new_digest(ascii((content, settings)).encode()).hexdigest()
 
 
 @functools.cache
@@ -109,7 +116,7 @@ def read(key: str) -> Plan | None:
         fields = json.loads(header)
         if derived := fields["derived_file"]:
             with open(Path(fields["weights_folder"], derived), "rb") as file:
-                if not hashlib.file_digest(file, "sha256").hexdigest().startswith(derived.partition(".")[0]):
+                if hashlib.file_digest(file, new_digest).hexdigest() != derived.partition(".")[0]:
                     return None
             with contextlib.suppress(OSError):
                 os.utime(file.name)
@@ -160,7 +167,7 @@ def engine_folder(key: str) -> Path | None:
 
 
 def _checksum(key: str, header: bytes, model: bytes) -> bytes:
-    digest = hashlib.sha256(key.encode() + header)
+    digest = new_digest(key.encode() + header)
     digest.update(model)
     return digest.digest()
 
@@ -169,7 +176,7 @@ def _evict(root: Path) -> None:
     """Drop the least recently used entries. Only the cache's own kinds of file are touched."""
     entries = []
     for path in root.iterdir():
-        if path.suffix in (".plan", ".weights", ".engines") and len(path.stem) == 40 or path.match("tmp*.partial"):
+        if path.suffix in (".plan", ".weights", ".engines") and len(path.stem) == 32 or path.match("tmp*.partial"):
             with contextlib.suppress(OSError):
                 size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
                 entries.append((path.stat().st_mtime_ns, size, path))

@@ -11,12 +11,11 @@ import numpy as np
 
 from modelio import dtypes
 from modelio.converters.onnx.graph import HOST_DOMAIN, Graph, Lowered, Node, Tensor
-from modelio.converters.onnx.serialize import Location, serialize
-from modelio.infer.derived_weights import spill
+from modelio.converters.onnx.serialize import SMALL_BYTES, Location, serialize
+from modelio.infer import derived_weights
 from modelio.infer.plan import HostCall, HostControl, Plan, Segment, Source, Step, Steps
 from modelio.params import Params
 
-_SMALL_BYTES = 1024  # shape inference cannot read external data, so small constants stay inside
 _INLINE_BYTES = 2**30  # protobuf stops at 2 GiB
 
 
@@ -87,18 +86,21 @@ class _Planner:
         return HostControl(node.op, inputs, outputs, list(map(self.steps, bodies)), empty)
 
     def segment(self, nodes: list[Node], outputs: list[Tensor]) -> Segment:
-        graph = Graph([], nodes, outputs)
-        outer = graph.captures()
+        derivation = derived_weights.Derivation(Graph([], nodes, outputs), self.params)
+        graph, derived = derivation.rest, set(derivation.results)
+        outer = [tensor for tensor in graph.captures() if tensor not in derived]
         graph.inputs = [tensor for tensor in outer if tensor.const is None or tensor.node is not None]
         for tensor in graph.inputs:
             tensor.name = self.name(tensor)
-        constants = [t for t in outer if t.const is not None and t.node is None and t.const.nbytes > _SMALL_BYTES]
+        constants = [t for t in outer if t.const is not None and t.node is None and t.const.nbytes > SMALL_BYTES]
         folder, placed = self.in_files(constants)
-        rest = {tensor: tensor.const for tensor in constants if tensor not in placed and tensor.const is not None}
-        loose, derived_file = {}, None
-        if self.scratch and (spilled := spill(graph, list(placed), self.params, self.scratch)):
+        is_large, derived_file, loose = derivation.outweighs(placed), None, {}
+        if is_large and self.scratch and (spilled := derivation.spill(list(placed), self.scratch)):
             folder, placed, derived_file = str(self.scratch.resolve()), spilled, next(iter(spilled.values())).file
-        if sum(array.nbytes for array in rest.values()) > _INLINE_BYTES:
+        else:
+            constants += derivation.keep_in_memory()
+        rest = {t: t.const for t in constants if t not in placed and t.const is not None}
+        if (is_large and not derived_file) or sum(array.nbytes for array in rest.values()) > _INLINE_BYTES:
             for tensor, array in rest.items():
                 tensor.name = self.name(tensor)
                 placed[tensor], loose[tensor.name] = Location("memory", 0, array.nbytes), array

@@ -14,6 +14,7 @@ from modelio.formats import as_program
 from modelio.infer import cache as plan_cache
 from modelio.infer import cuda
 from modelio.infer import feeds as feeding
+from modelio.infer.channel_block import channel_block
 from modelio.infer.placement import Placement, placement_of
 from modelio.infer.plan import Plan
 from modelio.infer.providers import Settings, choose_gpu
@@ -154,12 +155,12 @@ class Predictor:
     def _new_runner(self, request: Request, profile_prefix: str | None = None) -> Runner:
         settings = self._settings
         device = "cpu" if settings.gpu is None else "standard" if settings.tensorrt else "cuda"
-        fp16 = settings.precision == "fp16" and device == "cuda"
+        target = device, settings.precision == "fp16" and device == "cuda", channel_block() if device == "cpu" else 0
         content = plan_cache.content_key(self._program) if self._use_cache and not USER_OPS else None
-        key = content and plan_cache.entry_key(content, request, device, fp16)
+        key = content and plan_cache.entry_key(content, request, target)
         plan = plan_cache.read(key) if key else None
         if plan is None:
-            plan = _lower(self._program, request, device, fp16, plan_cache.folder() if key else None)
+            plan = _lower(self._program, request, target, plan_cache.folder() if key else None)
             if key:
                 plan_cache.write(key, plan)
         for message in plan.warnings:
@@ -167,13 +168,13 @@ class Predictor:
         return Runner(plan, settings, key=key, profile_prefix=profile_prefix)
 
 
-def _lower(program: Program, request: Request, device: str, fp16: bool, scratch: Path | None) -> Plan:
+def _lower(program: Program, request: Request, target: tuple[str, bool, int], scratch: Path | None) -> Plan:
     from modelio.converters.onnx.pipeline import build_graph
     from modelio.converters.onnx.rewrites import Target
     from modelio.infer.memory import machine_bytes, oversized
     from modelio.infer.planning import make_plan
 
-    lowered = build_graph(program, Target(device, fp16), request.fetch, request.loss)
-    if device == "cpu" and (cause := oversized(lowered.graph, machine_bytes())):
+    lowered = build_graph(program, Target(*target), request.fetch, request.loss)
+    if target[0] == "cpu" and (cause := oversized(lowered.graph, machine_bytes())):
         raise ModelioError(f"Cannot run {program.path or 'the model'}: {cause}, more than this machine's memory.")
     return make_plan(lowered, program.params, scratch)

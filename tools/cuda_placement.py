@@ -15,6 +15,7 @@ import modelio
 from modelio.converters.onnx.folding import static_size
 from modelio.converters.onnx.pipeline import build_graph
 from modelio.converters.onnx.rewrites import Target
+from modelio.infer.derived_weights import Derivation
 from modelio.infer.plan import Segment
 from modelio.infer.planning import make_plan
 from modelio.infer.providers import CPU, Settings
@@ -53,7 +54,7 @@ def left_on_cpu(model):
     plan = make_plan(lowered, program.params)
     if not all(isinstance(step, Segment) for step in plan.main.steps):
         return None
-    kinds, found = in_writing_order(lowered.graph), set()
+    kinds, found = in_writing_order(Derivation(lowered.graph, program.params).rest), set()
     for session in Runner(plan, Settings(gpu=0, threads=1)).sessions.values():
         parts = [part for part in session.native.get_provider_graph_assignment_info() if part.ep_name == CPU]
         for placed in (node for part in parts for node in part.get_nodes()):

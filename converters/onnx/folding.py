@@ -78,6 +78,7 @@ _FOLDS: dict[str, Callable[..., Any]] = _MOVES | {
     "GreaterOrEqual": np.greater_equal,
     "Less": np.less,
     "LessOrEqual": np.less_equal,
+    "MatMul": lambda a, b: a @ b if a.dtype == "float32" else None,
     "Max": lambda *parts: functools.reduce(np.maximum, parts),
     "Min": lambda *parts: functools.reduce(np.minimum, parts),
     "Mod": lambda a, b, fmod=0: np.fmod(a, b) if fmod else np.mod(a, b),
@@ -106,7 +107,7 @@ def fold(
         return None
     if any(t is not None and (t.const is None or t.const.size > limit) for t in inputs):
         return None
-    value = _apply(op, [t and t.const for t in inputs], attrs)
+    value = evaluate(op, [t and t.const for t in inputs], attrs)
     return None if value is None else np.asarray(value, dtypes.to_numpy(result.dtype))
 
 
@@ -133,7 +134,7 @@ def _moved(
     if any(t is None or (static_size(t.shape) or 33) > 32 for t in data):
         return None
     arrays = [np.array(entries(t), object).reshape(t.dims) for t in data if t]  # type: ignore[arg-type]
-    moved = _apply(op, [*arrays, *(t and t.const for t in settings)], attrs)
+    moved = evaluate(op, [*arrays, *(t and t.const for t in settings)], attrs)
     return None if moved is None else tuple(np.asarray(moved, object).reshape(-1))
 
 
@@ -162,7 +163,7 @@ def static_size(shape: Shape | None) -> int | None:
     return None if shape is None or None in shape else math.prod(size or 0 for size in shape)
 
 
-def _apply(op: str, arrays: list[Any], attrs: dict[str, Any]) -> Any:
+def evaluate(op: str, arrays: list[Any], attrs: dict[str, Any]) -> Any:
     try:
         with np.errstate(all="ignore"):
             return _FOLDS[op](*arrays, **attrs)

@@ -15,6 +15,7 @@ from modelio.errors import UnsupportedError
 
 OPSET = 21
 HOST_DOMAIN = "modelio.host"  # nodes that a NumPy kernel runs
+BLOCKED_DOMAIN = "com.microsoft.nchwc"  # ONNX Runtime's kernels for its channel-blocked layout
 
 Shape: TypeAlias = tuple[int | None, ...]
 Operand: TypeAlias = "Tensor | np.ndarray | float | Sequence[float]"

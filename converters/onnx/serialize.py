@@ -14,6 +14,8 @@ from modelio import dtypes
 from modelio.converters.onnx import protos
 from modelio.converters.onnx.graph import OPSET, Graph, Node, Tensor
 
+SMALL_BYTES = 1024  # shape inference cannot read external data, so small constants stay inside
+
 
 class Location(NamedTuple):
     """Where a constant's bytes lie outside the model."""

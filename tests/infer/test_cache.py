@@ -98,8 +98,9 @@ def test_processes_share_it_and_a_warm_start_needs_no_onnx(folder, model):
     assert start().communicate()[0] == "[[22. 44.]] False\n"
 
 
-def test_derived_weights_are_kept_and_checked(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(derived_weights, "_WORTHWHILE_BYTES", 0)
+@pytest.fixture
+def check(tmp_path):
+    """Runs a model whose convolution weights are derived, and checks its result."""
     weights = np.random.default_rng(0).integers(-9, 9, (100, 80, 1, 1)).astype("float32")
     ops = [
         ("conv2d", {"Input": "x", "Filter": "w"}, {"Output": "h"}, {}),
@@ -109,10 +110,15 @@ def test_derived_weights_are_kept_and_checked(folder, tmp_path, monkeypatch):
     params = {"w": weights, "v": np.arange(300, dtype="float32")[None]}
     modelio.save(legacy_program(ops, {"x": ((1, 80, 1, 1), "float32")}, ["y"], params), tmp_path / "m.pdmodel")
 
-    def check():
+    def run():
         (got,) = modelio.Predictor(tmp_path / "m.pdmodel", "cpu").run({"x": np.ones((1, 80, 1, 1))})
         np.testing.assert_array_equal(got[0, :, 0], 3 * weights.sum((1, 2, 3))[:, None] * params["v"])
 
+    return run
+
+
+def test_large_derived_weights_are_kept_and_checked(folder, check, monkeypatch):
+    monkeypatch.setattr(derived_weights, "_WORTHWHILE_BYTES", 0)
     check()
     (kept,) = folder.glob("*.weights")
     check()
@@ -120,3 +126,19 @@ def test_derived_weights_are_kept_and_checked(folder, tmp_path, monkeypatch):
     check()
     kept.unlink()
     check()
+
+
+def test_small_derived_weights_are_kept_with_the_graph(folder, check, monkeypatch):
+    check()
+    assert [path.suffix for path in folder.iterdir()] == [".plan"]
+    monkeypatch.setattr(predictor, "_lower", None)
+    check()
+
+
+@pytest.mark.parametrize("place", ["off", "m.pdmodel/cache"])
+def test_large_derived_weights_need_no_cache(check, tmp_path, monkeypatch, place):
+    monkeypatch.setattr(derived_weights, "_WORTHWHILE_BYTES", 0)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MODELIO_CACHE", place)
+    check()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m.pdiparams", "m.pdmodel"]

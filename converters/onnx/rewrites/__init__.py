@@ -8,6 +8,7 @@ from modelio.converters.onnx.graph import Lowered
 from modelio.converters.onnx.rewrites import (
     affine,
     attention,
+    blocked,
     constants,
     convnets,
     for_cuda,
@@ -25,6 +26,7 @@ class Target:
 
     device: str = "standard"
     fp16: bool = False
+    block: int = 0  # how many channels the CPU's convolution kernels keep together, if they do
 
 
 # Less work on any engine.
@@ -56,6 +58,8 @@ def rewrite(lowered: Lowered, target: Target) -> None:
     apply_patterns(graph, [("MatMul", quantized.keep_activations_exact), ("Add", quantized.keep_bias_exact)])
     apply_patterns(graph, _LESS_WORK)
     apply_patterns(graph, [(affine.AFFINE_OPS, affine.as_one_normalization), *_SPELLINGS[target.device]])
+    if target.block:
+        apply_patterns(graph, blocked.patterns(target.block), rounds=1)
     if target.device == "standard" or target.fp16:
         apply_patterns(graph, [(FOLDED_OPS, constants.precompute)])
     if target.fp16:

@@ -37,7 +37,7 @@ def _per_channel(constant: Tensor, x: Tensor) -> np.ndarray | None:
     return np.broadcast_to(constant.const.reshape(-1).astype("float64"), x.dims[1] or 0)
 
 
-def _one_step(node: Node) -> Affine | None:
+def one_step(node: Node) -> Affine | None:
     if len(node.outputs) > 1:
         return None
     x, *others = operands(node)
@@ -65,7 +65,7 @@ def chain_to(node: Node | None, view: View) -> Affine | None:
     """The run of per-channel steps that ends at `node`, as one."""
     found = None
     with np.errstate(all="ignore"):
-        while node and (step := _one_step(node)):
+        while node and (step := one_step(node)):
             if found:
                 step = Affine(step.x, step.scale * found.scale, step.shift * found.scale + found.shift, found.steps + 1)
             # Far from 1, a factor could overflow or vanish when it meets the weights.

@@ -17,8 +17,7 @@ from modelio.converters.onnx.graph import Graph, Node, Tensor
 
 Pattern: TypeAlias = "Callable[[Node, View], Tensor | list[Tensor] | None]"
 Patterns: TypeAlias = Sequence[tuple[str, Pattern]]  # the ops at which a pattern starts, spaced, and the pattern
-FOLDED_OPS = "Add Sub Mul Div Sqrt Reshape Transpose Slice Concat Unsqueeze Squeeze ReduceSum"
-_MAX_ROUNDS = 4
+FOLDED_OPS = "Add Sub Mul Div Sqrt MatMul Expand Reshape Transpose Slice Concat Unsqueeze Squeeze ReduceSum"
 
 
 class View:
@@ -59,12 +58,12 @@ def operands(node: Node) -> list[Tensor]:
     return [tensor for tensor in node.inputs if tensor is not None]
 
 
-def apply_patterns(graph: Graph, patterns: Patterns) -> None:
+def apply_patterns(graph: Graph, patterns: Patterns, rounds: int = 4) -> None:
     by_op = collections.defaultdict(list)
     for ops, pattern in patterns:
         for op in ops.split():
             by_op[op].append(pattern)
-    for _ in range(_MAX_ROUNDS):
+    for _ in range(rounds):
         replaced: dict[Tensor, Tensor] = {}
         _round(graph, by_op, replaced)
         if not replaced:
