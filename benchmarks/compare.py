@@ -18,6 +18,7 @@ from report import draw_chart, print_tables
 
 HERE = Path(__file__).resolve().parent
 SHARED = HERE.parent.parent / "shared"
+TURN_SECONDS = 0.06  # a shared machine's speed changes within a second, so turns are short and many
 # label: suite, case, and the size to which the case's own image is tiled
 MODELS = {
     "PP-OCRv4 det": ("core", "ppocrv4_det", (1, 3, 640, 640)),
@@ -79,9 +80,9 @@ class Worker:
         line = self.process.stdout.readline()
         self.result = line and json.loads(line) | {"start_s": time.perf_counter() - began, "cpu_ms": [], "wall_ms": []}
 
-    def turn(self, runs):
+    def turn(self, seconds):
         self.process.send_signal(signal.SIGCONT)
-        print(runs, file=self.process.stdin, flush=True)
+        print(seconds, file=self.process.stdin, flush=True)
         answer = json.loads(self.process.stdout.readline())
         self.process.send_signal(signal.SIGSTOP)
         self.result["cpu_ms"] += answer["cpu_ms"]
@@ -135,13 +136,13 @@ def measure(forms, threads, scratch, args):
             files = [forms[form], scratch / "feeds.npz", scratch / f"{label}.npz"]
             command = [python_of(environment, args), HERE / "worker.py", kind, *files, str(threads), args.device]
             starts = {}
-            for attempt in range(args.starts):
+            for attempt in range(args.starts if threads == args.threads[0] else 1):
                 for name in ("cold", "warm") if kind == "modelio" else ("cold",):
                     if label in workers:
                         workers[label].close()
                     worker = workers[label] = Worker(command, scratch / f"cache-{threads}-{attempt}")
                     if worker.result:
-                        worker.turn(2)
+                        worker.turn(0)
                         for figure in ("start_cpu_s", "start_s", "peak_mb"):
                             starts.setdefault(f"{name}_{figure}", []).append(worker.result[figure])
             if workers[label].result:
@@ -149,7 +150,7 @@ def measure(forms, threads, scratch, args):
         running = {label: worker for label, worker in workers.items() if worker.result}
         for _ in range(args.rounds):
             for worker in running.values():
-                worker.turn(3)
+                worker.turn(TURN_SECONDS)
     finally:
         for worker in workers.values():
             worker.close()
@@ -161,8 +162,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", default="", help="only models whose label contains this")
     parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, len(os.sched_getaffinity(0))}))
-    parser.add_argument("--rounds", type=int, default=8, help="turns of three runs that each contender takes")
-    parser.add_argument("--starts", type=int, default=2, help="times that each contender is started")
+    parser.add_argument("--rounds", type=int, default=30, help="turns that each contender takes")
+    parser.add_argument("--starts", type=int, default=5, help="times that each contender is started")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--peers", type=Path, default=HERE.parent / "build/peers", help="folder of environments")
     parser.add_argument("--out", type=Path, default=HERE.parent / "build/benchmark", help="for the chart and JSON")

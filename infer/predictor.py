@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 import warnings
@@ -23,6 +24,7 @@ from modelio.program import Program, TensorSpec, fetch_names, loss_name
 from modelio.user_ops import USER_OPS
 
 _MAX_RUNNERS = 8  # each holds its own copy of the packed weights
+_MAX_WINOGRAD_THREADS = 2  # its many small steps divide badly: a second thread already halves its gain
 _SECONDS_BETWEEN_CHECKS = 5e-5  # per weights file, so that watching hundreds costs a run about a twentieth at most
 
 
@@ -155,7 +157,9 @@ class Predictor:
     def _new_runner(self, request: Request, profile_prefix: str | None = None) -> Runner:
         settings = self._settings
         device = "cpu" if settings.gpu is None else "standard" if settings.tensorrt else "cuda"
-        target = device, settings.precision == "fp16" and device == "cuda", channel_block() if device == "cpu" else 0
+        block = channel_block() if device == "cpu" else 0
+        winograd = block > 0 and (settings.threads or os.cpu_count() or 1) <= _MAX_WINOGRAD_THREADS
+        target = device, settings.precision == "fp16" and device == "cuda", block, winograd
         content = plan_cache.content_key(self._program) if self._use_cache and not USER_OPS else None
         key = content and plan_cache.entry_key(content, request, target)
         plan = plan_cache.read(key) if key else None
@@ -168,7 +172,7 @@ class Predictor:
         return Runner(plan, settings, key=key, profile_prefix=profile_prefix)
 
 
-def _lower(program: Program, request: Request, target: tuple[str, bool, int], scratch: Path | None) -> Plan:
+def _lower(program: Program, request: Request, target: tuple[str, bool, int, bool], scratch: Path | None) -> Plan:
     from modelio.converters.onnx.pipeline import build_graph
     from modelio.converters.onnx.rewrites import Target
     from modelio.infer.memory import machine_bytes, oversized

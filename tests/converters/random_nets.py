@@ -59,7 +59,7 @@ def build(make, seed, target=None):
 def rewritten(make, seed, device="cpu", fp16=False, block=0, tolerance=2e-5):
     """Check the results, and return the rewritten graph's nodes that a run computes."""
     (want,) = run_lowered(*build(make, seed))
-    lowered, feeds = build(make, seed, Target(device, fp16, block))
+    lowered, feeds = build(make, seed, Target(device, fp16, block, winograd=True))
     (got,) = run_lowered(lowered, feeds)
     assert got.shape == want.shape and got.dtype == want.dtype
     np.testing.assert_allclose(got, want, atol=tolerance * np.abs(want).max())

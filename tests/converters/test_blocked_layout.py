@@ -219,6 +219,6 @@ def test_an_empty_batch(seed):
         x = net.conv(g.op("Relu", net.conv(net.image(3), 96)), 96)
         return x * net.conv(g.op("GlobalAveragePool", x), 96, 1, 0)
 
-    lowered, feeds = build(make, seed, Target("cpu", block=BLOCK))
+    lowered, feeds = build(make, seed, Target("cpu", block=BLOCK, winograd=True))
     (got,) = run_lowered(lowered, {"x0": feeds["x0"][:0]})
     assert got.shape == (0, 96, *feeds["x0"].shape[2:])

@@ -27,6 +27,7 @@ class Target:
     device: str = "standard"
     fp16: bool = False
     block: int = 0  # how many channels the CPU's convolution kernels keep together, if they do
+    winograd: bool = False  # whether blocked convolutions may trade multiplications for more, smaller steps
 
 
 # Less work on any engine.
@@ -59,7 +60,7 @@ def rewrite(lowered: Lowered, target: Target) -> None:
     apply_patterns(graph, _LESS_WORK)
     apply_patterns(graph, [(affine.AFFINE_OPS, affine.as_one_normalization), *_SPELLINGS[target.device]])
     if target.block:
-        apply_patterns(graph, blocked.patterns(target.block), rounds=1)
+        apply_patterns(graph, blocked.patterns(target.block, target.winograd), rounds=1)
     if target.device == "standard" or target.fp16:
         apply_patterns(graph, [(FOLDED_OPS, constants.precompute)])
     if target.fp16:

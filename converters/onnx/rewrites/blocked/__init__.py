@@ -30,7 +30,7 @@ _PATTERNS = [
 ]
 
 
-def patterns(block: int) -> Patterns:
+def patterns(block: int, winograd: bool) -> Patterns:
     """For one pass over one graph. `block` is the number of channels that ONNX Runtime keeps together."""
-    layout = Layout(block)
+    layout = Layout(block, winograd)
     return [(ops, functools.wraps(pattern)(functools.partial(pattern, layout))) for ops, pattern in _PATTERNS]

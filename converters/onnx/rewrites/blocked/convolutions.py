@@ -49,7 +49,7 @@ def convolve(layout: Layout, node: Node, view: View) -> Tensor | None:
     data = source.data
     if is_depthwise:
         attrs["group"] = layout.padded(count)
-    elif not stays_plain and winograd.pays(data, filters, attrs):
+    elif not stays_plain and layout.winograd and winograd.pays(data, filters, attrs):
         return layout.plain(Blocked(winograd.convolve(layout, data, filters, bias, attrs, shape), count, extents))
     elif not stays_plain and kernel == [1, 1] and count >= _SUBSAMPLING_PAYS and affine.is_unpadded(node):
         data = _subsampled(data, attrs, shape)

@@ -50,4 +50,4 @@ def binary(layout: Layout, node: Node, _view: View) -> Tensor | None:
 def _stored(layout: Layout, x: Blocked, other: Blocked) -> Tensor:
     """A value per map is first repeated along a row: broadcasting it a block at a time is several times slower."""
     stored = layout.unfolded(x.data)
-    return g.expand(stored, [g.dim(other.data, 3), 1]) if _is_per_map(x.data) else stored
+    return g.expand(stored, layout.row_of(other)) if _is_per_map(x.data) else stored

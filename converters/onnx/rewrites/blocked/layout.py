@@ -64,10 +64,11 @@ def after_windows(extents: Sequence[Extent], kernel: Sequence[int], attrs: Mappi
 
 
 class Layout:
-    def __init__(self, block: int) -> None:
-        self.block = block
+    def __init__(self, block: int, winograd: bool) -> None:
+        self.block, self.winograd = block, winograd
         self._behind: dict[Tensor, Blocked] = {}
         self._entered: dict[tuple[Graph, Tensor], Blocked] = {}
+        self._rows: dict[tuple[Graph, Extent], Tensor] = {}
 
     def padded(self, channels: int) -> int:
         return channels + -channels % self.block
@@ -106,6 +107,13 @@ class Layout:
 
     def folded(self, stored: Tensor) -> Tensor:
         return g.op("Reshape", stored, [0, (stored.dims[1] or 0) * self.block, 0, 0])
+
+    def row_of(self, blocked: Blocked) -> Tensor:
+        """[width, 1], which is computed once for all tensors of one width."""
+        key = active().graph, blocked.extents[2]
+        if key not in self._rows:
+            self._rows[key] = g.ints([blocked.data.dims[3] or g.shape(blocked.data, 3, 4), 1])
+        return self._rows[key]
 
     def whole_blocks(self, weights: Tensor, axis: int) -> Tensor:
         sizes = [size or 0 for size in weights.dims]
