@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import json
 import os
 import shutil
@@ -67,20 +66,26 @@ def content_key(program: Program) -> str | None:
         return None
     digest = new_digest(f"{_code_stamp()} {program.generation}".encode())
     digest.update(program_bytes(program))
-    buffer = memoryview(bytearray(2**18))
     try:
         for name, place in places.items():
             digest.update(ascii((name, params.spec(name), place and (str(place[0]), *place[1:]))).encode())
             if place is None:
                 digest.update(params[name].tobytes())
-                continue
-            with open(place[0], "rb", buffering=0) as file:  # not through the map, which would stay resident
-                file.seek(place[1])
-                for done in range(0, place[2], len(buffer)):
-                    digest.update(buffer[: file.readinto(buffer[: place[2] - done]) or 0])
+            else:
+                _add_span(digest, *place)
     except OSError:
         return None
     return digest.hexdigest()
+
+
+def _add_span(digest: Any, path: Path, offset: int, size: int) -> Any:
+    """Not through a map, which would stay resident."""
+    buffer = memoryview(bytearray(min(size, 2**17) or 1))
+    with open(path, "rb", buffering=0) as file:
+        file.seek(offset)
+        for done in range(0, size, len(buffer)):
+            digest.update(buffer[: file.readinto(buffer[: size - done]) or 0])
+    return digest
 
 
 def entry_key(content: str, *settings: object) -> str:
@@ -115,11 +120,11 @@ def read(key: str) -> Plan | None:
             os.utime(path)
         fields = json.loads(header)
         if derived := fields["derived_file"]:
-            with open(Path(fields["weights_folder"], derived), "rb") as file:
-                if hashlib.file_digest(file, new_digest).hexdigest() != derived.partition(".")[0]:
-                    return None
+            path = Path(fields["weights_folder"], derived)
+            if _add_span(new_digest(), path, 0, path.stat().st_size).hexdigest() != path.stem:
+                return None
             with contextlib.suppress(OSError):
-                os.utime(file.name)
+                os.utime(path)
         return _decode(fields, model)
     except (OSError, ValueError, TypeError, KeyError):
         return None

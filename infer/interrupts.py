@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import signal
-import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +20,9 @@ def run_options() -> Any:
 @contextmanager
 def interruptible() -> Iterator[None]:
     """For commands only, since a process has one wake-up socket and the caller's event loop may need it."""
+    import signal
+    import socket
+
     global _options
     if threading.current_thread() is not threading.main_thread():
         yield

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from modelio import collector
 from modelio.errors import ModelioError, ModelioWarning
 from modelio.formats import as_program
 from modelio.infer import cache as plan_cache
@@ -154,6 +155,7 @@ class Predictor:
                 self._runners[request] = self._new_runner(request)
             return self._runners[request]
 
+    @collector.paused()
     def _new_runner(self, request: Request, profile_prefix: str | None = None) -> Runner:
         settings = self._settings
         device = "cpu" if settings.gpu is None else "standard" if settings.tensorrt else "cuda"
@@ -168,7 +170,7 @@ class Predictor:
             if key:
                 plan_cache.write(key, plan)
         for message in plan.warnings:
-            warnings.warn(message, ModelioWarning, stacklevel=4)
+            warnings.warn(message, ModelioWarning, stacklevel=5)
         return Runner(plan, settings, key=key, profile_prefix=profile_prefix)
 
 

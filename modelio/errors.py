@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -24,5 +23,7 @@ class ModelioWarning(UserWarning):
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return a ' Did you mean ...?' sentence for a mistyped name, or an empty string."""
+    import difflib
+
     close = difflib.get_close_matches(name, list(known), n=3)
     return f" Did you mean {', '.join(map(repr, close))}?" if close else ""

@@ -16,10 +16,11 @@ import threading
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Generic, Self, TypeVar
 
+from modelio import collector
 from modelio.converters.dygraph.source import Place
 from modelio.errors import ModelioError
 
@@ -46,7 +47,7 @@ class Child(Generic[T]):
         self._result, self._log = Path(self._folder.name, "result"), Path(self._folder.name, "log")
         self._limit, self._start = time_limit, time.monotonic()
         generator, parent = random.getstate(), os.getpid()
-        with warnings.catch_warnings(), _collector_paused():
+        with warnings.catch_warnings(), collector.paused():
             warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads alive
             self._pid = os.fork()
             if self._pid == 0:
@@ -119,22 +120,11 @@ class Child(Generic[T]):
         self._folder.cleanup()
 
 
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
 def referrers(*objects: object) -> list[object]:
     """`gc.get_referrers`, which in a child also sees what came from the parent."""
     if not gc.get_freeze_count():
         return gc.get_referrers(*objects)
-    with _collector_paused():
+    with collector.paused():
         gc.unfreeze()
         found = gc.get_referrers(*objects)
         gc.freeze()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
+from modelio import collector
 from modelio.converters.for_inference import for_inference, is_training_program
 from modelio.converters.normalize import find_variable, normalize, translate
 from modelio.converters.normalize.backward import GRAD
@@ -16,6 +17,7 @@ from modelio.errors import ModelioError, UnsupportedError
 from modelio.program import Program, fetch_names, loss_name
 
 
+@collector.paused()
 def build_graph(
     program: Program, target: Target, fetch: Sequence[str] | None = None, loss: str | None = None
 ) -> Lowered:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
+from modelio import collector
 from modelio.errors import FormatError, ModelioError, UnsupportedError
 from modelio.formats import locate, pir_json, program_desc, weights
 from modelio.formats.detect import PROGRAMS, Kind, sniff, wrong_kind
@@ -47,18 +47,6 @@ def file_errors(path: Path) -> Iterator[None]:
         raise FormatError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from None
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Parsing makes millions of containers and no cycles; collecting meanwhile would double its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def read_structure(path: PathLike, *, weights_given: bool = False) -> Program:
     """Load a model's program and leave `params` empty."""
     path = locate.as_source(path)
@@ -74,7 +62,7 @@ def read_structure(path: PathLike, *, weights_given: bool = False) -> Program:
             raise FormatError(f"{file} is larger than 2 GB, which no program is.")
         data = file.read_bytes()
     try:
-        with _collector_paused():
+        with collector.paused():
             ir = pir_json.decode(data) if kind is Kind.PIR else program_desc.decode(data)
     except UnsupportedError as error:
         raise UnsupportedError(f"Cannot read {file}: {error}") from None
