@@ -94,9 +94,8 @@ class Worker:
         self.process.communicate()
 
 
-def case_and_feeds(label):
+def case_and_feeds(suite, case, size=None):
     """The folder of a model's suite, and the inputs that it is timed on."""
-    suite, case, size = MODELS[label]
     command = [sys.executable, SHARED / "conformance.py", "path", suite, "-k", case]
     root = Path(subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip())
     with np.load(root / "v2" / case / "io.npz") as arrays:
@@ -108,7 +107,7 @@ def case_and_feeds(label):
 
 def prepare(label, scratch, args):
     """Write the feeds and the peer's ONNX file; return the model in each form."""
-    (root, feeds), case = case_and_feeds(label), MODELS[label][1]
+    (root, feeds), case = case_and_feeds(*MODELS[label]), MODELS[label][1]
     np.savez(scratch / "feeds.npz", **feeds)
     convert = [python_of("paddle2", args).with_name("paddle2onnx"), "--model_dir", root / "v2" / case]
     convert += ["--model_filename", "model.pdmodel", "--params_filename", "model.pdiparams", "--opset_version", "17"]

@@ -12,6 +12,10 @@ def latencies(row, threads, device):
     return {label: latency(result, threads, device) for label, result in row.items() if result["agrees"]}
 
 
+def labels_of(table):
+    return list(dict.fromkeys(label for row in sorted(table.values(), key=len, reverse=True) for label in row))
+
+
 def best_paddle(row, figure):
     return min(figure(result) for label, result in row.items() if label.startswith("Paddle"))
 
@@ -23,7 +27,7 @@ def print_table(title, header, rows):
 
 
 def print_latency(table, threads, device):
-    labels = list(dict.fromkeys(label for row in table.values() for label in row))
+    labels = labels_of(table)
     rows, ratios = [], []
     for model, row in table.items():
         times = latencies(row, threads, device)
@@ -71,7 +75,7 @@ def draw_chart(results, device, path):
     figure, axes = pyplot.subplots(len(results), figsize=(9, 3 * len(results)), squeeze=False, layout="constrained")
     for panel, (threads, table) in zip(axes[:, 0], results.items()):
         times = [latencies(row, threads, device) for row in table.values()]
-        labels = list(dict.fromkeys(label for row in table.values() for label in row))
+        labels = labels_of(table)
         for n, label in enumerate(labels):
             heights = [row.get(label, 0) / row["modelio"] for row in times]
             panel.bar([k + n * 0.8 / len(labels) for k in range(len(times))], heights, 0.8 / len(labels), label=label)

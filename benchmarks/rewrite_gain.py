@@ -1,5 +1,6 @@
 """What each CPU rewrite gains: latency with it over latency without it, on one thread, taking turns in one process."""
 
+import math
 import statistics
 import time
 from unittest import mock
@@ -8,27 +9,46 @@ from compare import MODELS, case_and_feeds
 
 import modelio
 from modelio.converters.onnx import rewrites
+from modelio.converters.onnx.rewrites.blocked import convolutions, winograd
 from modelio.converters.onnx.rewrites.engine import apply_patterns
 
-TRIALS = [
-    ("into_conv_before", "PP-OCRv4 det"),
-    ("into_conv_after", "PP-OCRv4 det"),
-    ("as_one_normalization", "PP-OCRv4 det"),
-    ("gate_with_shortcut", "PP-OCRv4 det"),
-    ("transposed_as_pointwise", "PP-OCRv4 det"),
-    ("convolve_before_upsampling", "PP-OCRv4 det"),
-    ("mean_as_pooling", "PP-YOLOE s"),
-    ("softmax_without_transposes", "PP-YOLOE s"),
-    ("only_the_used_row", "ERNIE"),
-]
+TRIAL_SECONDS = 12
+DET, CLS, RESNET, YOLOE = (MODELS[label] for label in ("PP-OCRv4 det", "PP-OCR cls", "ResNet50", "PP-YOLOE s"))
+TRIALS = {
+    "into_conv_before": DET,
+    "into_conv_after": MODELS["PP-OCRv4 rec"],
+    "as_one_normalization": ("zoo", "pp_hgnet_v2"),
+    "gate_with_shortcut": DET,
+    "transposed_as_pointwise": DET,
+    "convolve_before_upsampling": DET,
+    "mean_as_pooling": YOLOE,
+    "softmax_without_transposes": YOLOE,
+    "only_the_used_row": MODELS["ERNIE"],
+    "convolve": CLS,
+    "fuse_activation": CLS,
+    "fuse_hardswish": CLS,
+    "fuse_sum": RESNET,
+    "unary": YOLOE,
+    "scale_channels": DET,
+    "binary": YOLOE,
+    "pool": CLS,
+    "upsample": DET,
+    "join_channels": ("zoo", "esrgan"),
+    "to_channels_last": ("zoo", "convnext"),
+    "winograd": YOLOE,
+    "subsampling": RESNET,
+}
 
 
-def predictor_without(name, model):
-    def apply_others(graph, patterns):
-        apply_patterns(graph, [entry for entry in patterns if entry[1].__name__ != name])
+def without(name):
+    def apply_others(graph, patterns, **options):
+        apply_patterns(graph, [entry for entry in patterns if entry[1].__name__ != name], **options)
 
-    with mock.patch.object(rewrites, "apply_patterns", apply_others):
-        return modelio.Predictor(model, "cpu", threads=1, cache=False)
+    if name == "winograd":
+        return mock.patch.object(winograd, "pays", lambda *_: False)
+    if name == "subsampling":
+        return mock.patch.object(convolutions, "_SUBSAMPLING_PAYS", math.inf)
+    return mock.patch.object(rewrites, "apply_patterns", apply_others)
 
 
 def seconds(predictor, feeds):
@@ -37,9 +57,20 @@ def seconds(predictor, feeds):
     return time.process_time() - start
 
 
+def gain(name, model, feeds):
+    """The median over pairs of runs, and over new sessions, since where their memory lies shifts their speed."""
+    ratios = []
+    for _ in range(3):
+        with_it = modelio.Predictor(model, "cpu", threads=1, cache=False)
+        with without(name):
+            without_it = modelio.Predictor(model, "cpu", threads=1, cache=False)
+        end = time.monotonic() + TRIAL_SECONDS / 3
+        while time.monotonic() < end:
+            ratios.append(seconds(with_it, feeds) / seconds(without_it, feeds))
+    return statistics.median(ratios)
+
+
 if __name__ == "__main__":
-    for name, label in TRIALS:
-        root, feeds = case_and_feeds(label)
-        with_it, without = (predictor_without(left_out, root / "v2" / MODELS[label][1]) for left_out in (None, name))
-        ratios = [seconds(with_it, feeds) / seconds(without, feeds) for _ in range(25)]
-        print(f"{name:28} {label:14} {statistics.median(ratios):.2f}", flush=True)
+    for name, (suite, case, *size) in TRIALS.items():
+        root, feeds = case_and_feeds(suite, case, *size)
+        print(f"{name:28} {case:14} {gain(name, root / 'v2' / case, feeds):.3f}", flush=True)

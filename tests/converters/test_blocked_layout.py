@@ -113,7 +113,7 @@ def test_elementwise_work(seed):
         for _ in range(3):
             unary = g.op(net.pick("Gelu", "Erf", "Softplus", "Elu", "Abs", "Neg"), x)
             one_sided = g.op("Clip", x, *net.pick((np.float32(0.1),), (None, np.float32(0.1))))
-            x = net.pick(unary, one_sided, activation(net, x), net.affine(x), 2.0 - x, x * x, x - unary)
+            x = net.pick(unary, one_sided, activation(net, x), net.affine(x), x * x, x - unary)
         return net.conv(x, 3)
 
     blocked(make, seed)
@@ -123,7 +123,7 @@ def test_elementwise_work(seed):
 def test_spare_lanes_never_reach_a_result(seed):
     def make(net):
         x = g.op("Abs", features(net, 20)) + net.weight(20, 1, 1, low=0.5)
-        return net.conv(net.pick(1.0 / x, g.op("Log", x), x / (x * x), g.op("Softmax", x, axis=1)), 4)
+        return net.conv(net.pick(1.0 / x, 2.0 - x, g.op("Log", x), x / (x * x), g.op("Softmax", x, axis=1)), 4)
 
     rewritten(make, seed, block=BLOCK)
 
@@ -181,15 +181,6 @@ def test_channels_last_needs_no_transposes(seed):
         return g.transpose(net.conv(x, net.pick(5, 16, 33), kernel=1, pad=0), [0, 2, 3, 1])
 
     assert ops(blocked(make, seed)) == ["Conv"]
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_sizes_count_the_real_channels(seed):
-    def make(net):
-        x = features(net, x=net.image(3))
-        return g.cast(g.op("Shape", x, **net.pick({}, {"start": 1}, {"end": 2}, {"start": -3, "end": -1})), "float32")
-
-    assert "ReorderOutput" not in [node.op for node in rewritten(make, seed, block=BLOCK)]
 
 
 @pytest.mark.parametrize("seed", range(8))

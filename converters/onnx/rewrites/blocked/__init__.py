@@ -19,14 +19,12 @@ _PATTERNS = [
     ("Mul", convolutions.fuse_hardswish),
     ("Add", convolutions.fuse_sum),
     (elementwise.UNARY_OPS, elementwise.unary),
-    ("Add Sub Mul Div", elementwise.with_number),
     ("Add Sub Mul Div BatchNormalization", convolutions.scale_channels),
     ("Add Sub Mul", elementwise.binary),
     ("MaxPool AveragePool GlobalMaxPool GlobalAveragePool", spatial.pool),
     ("Resize", spatial.upsample),
     ("Concat", spatial.join_channels),
     ("Transpose", spatial.to_channels_last),
-    ("Shape", spatial.shape),
 ]
 
 

@@ -15,16 +15,6 @@ def unary(layout: Layout, node: Node, _view: View) -> Tensor | None:
     return x and layout.plain(x._replace(data=g.op(node.op, x.data, *node.inputs[1:], **node.attrs)))
 
 
-def with_number(layout: Layout, node: Node, _view: View) -> Tensor | None:
-    a, b = operands(node)
-    x, number = (layout.behind(b), a) if a.const is not None and node.op != "Div" else (layout.behind(a), b)
-    if not x or number.const is None or number.const.size != 1 or number.rank > 4:
-        return None
-    if not 1e-6 < abs(number.const.item()) < 1e6:  # the spare lanes could overflow
-        return None
-    return layout.plain(x._replace(data=g.op(node.op, *((a, x.data) if number is a else (x.data, b)))))
-
-
 def _is_per_map(tensor: Tensor) -> bool:
     return tensor.dims[2:] == (1, 1)
 

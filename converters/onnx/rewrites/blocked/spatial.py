@@ -60,14 +60,3 @@ def to_channels_last(layout: Layout, node: Node, _view: View) -> Tensor | None:
     batch, _, height, width = x.data.dims
     sizes = (batch, height, width, x.channels)
     return blocked_op("ReorderOutput", [x.data], sizes, channels=x.channels, channels_last=1)
-
-
-def shape(layout: Layout, node: Node, _view: View) -> Tensor | None:
-    """Asking for a size need not make the plain tensor."""
-    x = layout.behind(node.inputs[0])
-    if not x:
-        return None
-    sizes = g.shape(x.data)
-    if spare := layout.padded(x.channels) - x.channels:
-        sizes = sizes - [0, spare, 0, 0]
-    return g.narrow(sizes, 0, node.attrs.get("start", 0), node.attrs.get("end", 4)) if node.attrs else sizes
