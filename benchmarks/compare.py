@@ -4,6 +4,8 @@ Linux only. It needs the model corpus in ../shared, and makes an environment for
 """
 
 import argparse
+import collections
+import contextlib
 import json
 import os
 import signal
@@ -127,42 +129,62 @@ def agrees(outputs_file, reference_file):
         )
 
 
-def measure(forms, threads, scratch, args):
-    contenders = CONTENDERS if args.device == "cpu" else GPU_CONTENDERS
-    workers = {}
-    try:
-        for label, (kind, environment, form) in contenders.items():
-            files = [forms[form], scratch / "feeds.npz", scratch / f"{label}.npz"]
-            command = [python_of(environment, args), HERE / "worker.py", kind, *files, str(threads), args.device]
-            starts = {}
-            for attempt in range(args.starts if threads == args.threads[0] else 1):
-                for name in ("cold", "warm") if kind == "modelio" else ("cold",):
-                    if label in workers:
-                        workers[label].close()
-                    worker = workers[label] = Worker(command, scratch / f"cache-{threads}-{attempt}")
-                    if worker.result:
-                        worker.turn(0)
-                        for figure in ("start_cpu_s", "start_s", "peak_mb"):
-                            starts.setdefault(f"{name}_{figure}", []).append(worker.result[figure])
-            if workers[label].result:
-                workers[label].result |= {figure: min(values) for figure, values in starts.items()}
-        running = {label: worker for label, worker in workers.items() if worker.result}
-        for _ in range(args.rounds):
-            for worker in running.values():
+def commands(forms, threads, scratch, args):
+    found = {}
+    for label, (kind, environment, form) in (CONTENDERS if args.device == "cpu" else GPU_CONTENDERS).items():
+        files = [forms[form], scratch / "feeds.npz", scratch / f"{label}.npz"]
+        found[label] = [python_of(environment, args), HERE / "worker.py", kind, *files, str(threads), args.device]
+    return found
+
+
+def best_start(command, names, scratch, count):
+    """Starts of one contender follow each other, since memory that a virtual machine just freed is cheaper to get."""
+    figures = collections.defaultdict(list)
+    for _ in range(count):
+        with tempfile.TemporaryDirectory(dir=scratch) as cache:
+            for name in names:
+                with contextlib.closing(Worker(command, cache)) as worker:
+                    worker.turn(0)
+                for key in ("start_cpu_s", "start_s", "peak_mb"):
+                    figures[f"{name}_{key}"].append(worker.result[key])
+    return {key: min(values) for key, values in figures.items()}
+
+
+def latencies(contenders, scratch, args):
+    """Runs from several processes of each contender, because one process can be slow throughout."""
+    results = {}
+    for _ in range(args.passes):
+        with contextlib.ExitStack() as stack:
+            workers = {}
+            for label, command in contenders.items():
+                worker = stack.enter_context(contextlib.closing(Worker(command, scratch / "cache")))
+                if worker.result:
+                    worker.result = results.setdefault(label, worker.result)
+                    workers[label] = worker
+                    worker.turn(0)
+            for worker in list(workers.values()) * args.rounds:
                 worker.turn(TURN_SECONDS)
-    finally:
-        for worker in workers.values():
-            worker.close()
-    reference = scratch / "Paddle 2.6.npz"
-    return {label: w.result | {"agrees": agrees(scratch / f"{label}.npz", reference)} for label, w in running.items()}
+    return results
+
+
+def measure(forms, threads, scratch, args):
+    contenders = commands(forms, threads, scratch, args)
+    results = latencies(contenders, scratch, args)
+    for label, result in results.items():
+        result["agrees"] = agrees(scratch / f"{label}.npz", scratch / "Paddle 2.6.npz")
+        if threads == args.threads[0]:
+            names = ("cold", "warm") if label == "modelio" else ("cold",)
+            result |= best_start(contenders[label], names, scratch, args.starts)
+    return results
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", default="", help="only models whose label contains this")
     parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, len(os.sched_getaffinity(0))}))
-    parser.add_argument("--rounds", type=int, default=30, help="turns that each contender takes")
-    parser.add_argument("--starts", type=int, default=5, help="times that each contender is started")
+    parser.add_argument("--passes", type=int, default=3, help="processes in which each contender's latency is taken")
+    parser.add_argument("--rounds", type=int, default=10, help="turns that each of those takes")
+    parser.add_argument("--starts", type=int, default=5, help="starts of each contender that are timed")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--peers", type=Path, default=HERE.parent / "build/peers", help="folder of environments")
     parser.add_argument("--out", type=Path, default=HERE.parent / "build/benchmark", help="for the chart and JSON")
