@@ -204,6 +204,10 @@ def test_winograd(seed):
     assert "MatMul" in ops(blocked(make, seed))
 
 
+def test_a_small_convolution_stays_one_node():
+    assert ops(blocked(lambda net: net.conv(net.input(2, 32, 8, 8), 32), 0)) == ["Conv"]
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_an_empty_batch(seed):
     def make(net):

@@ -18,6 +18,7 @@ from modelio.converters.onnx.rewrites.blocked.layout import Layout, blocked_op
 _ROWS = 4
 _POINTS = [1, 0, -1, 2, -0.5]  # and infinity
 _TRANSFORM_COST = 45  # of an input or output element, in multiplications of a convolution
+_NODES_COST = 1e6  # of starting its two dozen nodes, in the same unit
 _MAX_WEIGHTS = 2**20  # they double, and past this are read from memory no faster than they are used
 
 
@@ -35,9 +36,9 @@ def pays(data: Tensor, filters: Tensor, attrs: Mapping[str, Any]) -> bool:
     steps = {*attrs.get("strides", ()), *attrs.get("dilations", ()), attrs.get("group", 1)}
     if height != 3 or steps != {1} or list(attrs.get("pads", ()))[::2] != [1, 1]:
         return False
-    rows, weights = data.dims[2] or 64, count * channels * height * width
-    cost = (weights / 2 + _TRANSFORM_COST * (count + channels)) * (rows + -rows % _ROWS)
-    return weights <= _MAX_WEIGHTS and cost < 0.85 * weights * rows and (data.dims[3] or 64) >= 8
+    rows, columns, weights = data.dims[2] or 64, data.dims[3] or 64, count * channels * height * width
+    cost = (weights / 2 + _TRANSFORM_COST * (count + channels)) * (rows + -rows % _ROWS) * columns + _NODES_COST
+    return weights <= _MAX_WEIGHTS and cost < 0.85 * weights * rows * columns and columns >= 8
 
 
 def convolve(
