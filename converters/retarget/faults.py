@@ -17,7 +17,11 @@ _RANK_FREE = COMPARISONS | _LOGICAL | _ARITHMETIC | REDUCTIONS | {"reshape", "fu
 _FIXED_RANKS = REDUCTIONS | frozenset("slice strided_slice expand tile pad set_value set_value_with_tensor".split())
 
 
-_BROKEN_IN_PIR = frozenset("dequantize_linear quantize_linear index_put moving_average_abs_max_scale".split())
+_BROKEN_IN_PIR = frozenset(
+    "dequantize_linear quantize_linear index_put legacy_matmul moving_average_abs_max_scale".split()
+)
+# Before 3.0 the first drops a value at its threshold, the second rounds otherwise, and the third needs a GPU.
+_OTHER_IN_LEGACY = frozenset("hardshrink weight_quantize fused_rms_norm_quant".split())
 
 
 def _numbers(op: Op, name: str) -> list[int]:
@@ -40,6 +44,8 @@ def in_pir(op: Op) -> bool:
             return "." in op.attrs["equation"]
         case "cumsum":
             return bool(op.attrs["exclusive"])
+        case "linear_interp":
+            return op.operands()[0].dtype == "uint8"
         case "unique":
             return not op.attrs["is_sorted"]
         case "unpool":
@@ -50,6 +56,12 @@ def in_pir(op: Op) -> bool:
 def in_legacy(op: Op, needed: Collection[Value], generation: int) -> bool:
     data = flatten({name: slot for name, slot in op.inputs.items() if not is_setting(op.type, name)})
     results = [value for value in op.results() if value in needed]
+    if op.type in _OTHER_IN_LEGACY:
+        return True
+    if op.type == "batch_norm" and any(value is not op.outputs["out"] for value in results):  # it updates in place
+        return True
+    if op.type == "lu" and any(value.shape == () for value in results):
+        return True
     if op.type in _FIXED_RANKS and any(len(value.shape or ()) > 6 for value in data + results):
         return True
     if op.type in ("batch_norm", "layer_norm", "instance_norm") and op.attrs["epsilon"] > 0.0010001:  # its upper limit

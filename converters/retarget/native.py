@@ -11,10 +11,12 @@ from modelio.converters.onnx import emit as g
 from modelio.converters.onnx.graph import Complex, Graph, Node, Tensor
 from modelio.converters.onnx.lower import Lowering
 from modelio.converters.retarget import paddle_ops as pd
+from modelio.converters.retarget.primitives.indexing import from_front
 from modelio.errors import UnsupportedError
 from modelio.signatures import canonical_signature
 
 _VIEWS = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
+_ALONG_AN_AXIS = ("take_along_axis", "put_along_axis")  # before 3.0, a negative index reaches into another row
 _COMPLEX = {"float32": "complex64", "float64": "complex128"}
 
 
@@ -92,6 +94,11 @@ class NativeLowering(Lowering):
 
     def _keep(self, op: Op, operands: pd.Slots, results: pd.Slots) -> dict[str, Any] | None:
         """The op's results, if the target has the op."""
+        if op.type in _ALONG_AN_AXIS and self.canonical.generation > 2 >= pd.generation():
+            operands = {
+                **operands,
+                "indices": from_front(operands["indices"], g.dim(operands["arr"], op.attrs["axis"])),
+            }
         new = pd.mapped(results, lambda x: Tensor(_dtype(x), _part(x).shape))
         read = [name for name in new if any(value in self.readers for value in pd.flat({name: op.outputs.get(name)}))]
         reads_lod = _reads_lod(pd.flat(operands), pd.flat({name: results[name] for name in read}))

@@ -20,6 +20,7 @@ Slots: TypeAlias = Mapping[str, Any]  # a Tensor, a list of them or None
 COMPARISONS = frozenset("equal not_equal less_than less_equal greater_than greater_equal".split())
 _ONE_SIDED = COMPARISONS | {"elementwise_pow", "remainder", "trunc_divide"}
 _TAKE_INT64 = ("arange", "array_read", "array_write")  # other ops of 1.x want int32 settings
+_INT32_COUNTS = (("linspace", "number"), ("logspace", "num"))
 _INT32_MAX = 2**31 - 1
 _AXIS_FROM_FRONT = ("split", "split_with_num", "gather")  # their kernels misread a negative axis
 _INDEX_OPERANDS = ("index", "indices", "condition", "out_size", "boxes_num")
@@ -144,6 +145,8 @@ def _operand_forms(op_type: str, operands: Slots) -> Iterator[dict[str, Any]]:
                 form[name] = g.const(slot.const)
             else:
                 form[name] = _as_int32(slot, name) if era == 1 and op_type not in _TAKE_INT64 else slot
+        elif slot and era < 3 and (op_type, name) in _INT32_COUNTS:
+            form[name] = g.cast(slot, "int32")
         elif slot and name in ("out_size", "size_tensor"):
             form |= mapped({name: slot}, lambda x: g.cast(g.reshape(x, [-1]), "int32"))
     if op_type == "sum" and era < 3:

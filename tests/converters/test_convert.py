@@ -18,12 +18,18 @@ CHOSEN = """
     v2/einsum_ellipsis v2/moving_average_abs_max_scale_basic v2/sequence_conv_basic
     v3/gather_axis_m1 v3/repeat_interleave_m1 v3/cast_float16 v3/cast_bfloat16_round_trip v3/sum_zero_size
     v3/reshape_zero_size v3/rnn_stacked_bidirectional_GRU v3/topk_smallest_axis0 v3/grid_sample_border_corners_True
+    v1/matmul_outer v2/us_uint8_linear_True v3/activations_at_threshold v3/batch_norm_training_results_False
+    v3/lu_singular v3/rms_norm_fused v3/take_along_axis_negative v3/us_flow_warp v3/ut_scan_options_4
+    v3/weight_quantize_layouts
     """.split()
+BY_NAME = {case.name: case for case in cases.op_cases()}
 BASE = cases.cases_in(cases.DATA / "ops/base.tar.xz")
 WITH_BLOCKS = [
     case for case in BASE if case.ops & {"while", "if", "conditional_block"} and "beam_search" not in case.ops
 ]
-SAMPLE = list({case.name: case for case in [*map(cases.case, CHOSEN), *WITH_BLOCKS[::5], *BASE[::80]]}.values())
+SAMPLE = list(
+    {case.name: case for case in [*(BY_NAME[name] for name in CHOSEN), *WITH_BLOCKS[::5], *BASE[::80]]}.values()
+)
 NO_0D_OR_EMPTY = [
     "v2/add_n_three",
     "v2/gather_axis_1",
@@ -83,9 +89,10 @@ def test_to_1x_and_on_to_2x(name, tmp_path):
 
 @pytest.mark.parametrize("format", ["pdmodel", "fluid"])
 def test_3x_keeps_rounding_halves_to_even(format):
-    x = np.array([-2.5, -1.5, -0.5, 0.5, 1.5, 2.5, 2.6, np.inf, 8388609], "float32")
+    x = np.array([-2.5, -1.5, -0.5, 0.5, 1.5, 2.5, 2.6, np.inf, -np.inf, 8388609], "float32")
     (out,) = runner(modelio.convert(pir_program("round"), format))({"x": x})
     np.testing.assert_array_equal(out, np.round(x))
+    np.testing.assert_array_equal(np.signbit(out), np.signbit(x))
 
 
 @pytest.mark.parametrize("format", ["pdmodel", "fluid"])

@@ -31,9 +31,11 @@ def _softplus(x: Tensor) -> Tensor:
 
 
 def _round_to_even(x: Tensor) -> Tensor:
-    below = g.op("Floor", x)
-    rest, is_odd = x - below, g.op("Floor", below * 0.5) * 2 < below
-    return below + g.cast((rest > 0.5) | ((rest >= 0.5) & is_odd), x.dtype)
+    """The sign is put back last, so that a zero has it too."""
+    below = g.op("Floor", abs(x))
+    rest, is_odd = abs(x) - below, g.op("Floor", below * 0.5) * 2 < below
+    nearest = below + g.cast((rest > 0.5) | ((rest >= 0.5) & is_odd), x.dtype)
+    return nearest * (1 - 2 * g.cast(x < 0, x.dtype))
 
 
 # For generations that lack the op, or give it another meaning.

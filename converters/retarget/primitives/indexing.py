@@ -11,7 +11,7 @@ from modelio.converters.retarget.primitives import primitive
 from modelio.converters.retarget.primitives.shapes import constant_ints
 
 
-def _from_front(indices: Tensor, length: g.Size) -> Tensor:
+def from_front(indices: Tensor, length: g.Size) -> Tensor:
     indices = g.cast(indices, "int64")
     is_counted = indices.node is not None and indices.node.op == "Range" and indices.node.inputs[0] is g.const(0)
     if is_counted or (indices.const is not None and (indices.const >= 0).all()):
@@ -32,7 +32,7 @@ def _take(x: Tensor, places: Tensor, axis: int = 0) -> Tensor:
 @primitive("Gather")
 def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     axis = g.axis_of(x, axis) if axis < 0 else axis
-    places = _from_front(indices, g.dim(x, axis))
+    places = from_front(indices, g.dim(x, axis))
     if places.const is not None and places.shape == ():
         start = int(places.const)
         return pd.op(
@@ -44,7 +44,7 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
 def _flat_places(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """Where in the flattened x the elements lie that GatherElements and ScatterElements mean."""
     axis, sizes = g.axis_of(x, axis), g.dims(x)
-    places, stride = _from_front(indices, sizes[axis]), g.product(sizes[axis + 1 :])
+    places, stride = from_front(indices, sizes[axis]), g.product(sizes[axis + 1 :])
     places = places if stride == 1 else places * stride
     for n, count in enumerate(g.dims(indices)):
         if n != axis and count != 1:
@@ -89,7 +89,7 @@ def _as_rows(x: Tensor, indices: Tensor, batch_dims: int) -> tuple[Tensor, Tenso
     places = g.arange(g.product(sizes[:batch_dims])) if batch_dims else g.const(0)
     places = g.reshape(places, [*sizes[:batch_dims], *[1] * (indices.rank - 1 - batch_dims)])
     for n, length in enumerate(sizes[batch_dims : batch_dims + depth]):
-        places = places * length + _from_front(g.gather(indices, n, -1), length)
+        places = places * length + from_front(g.gather(indices, n, -1), length)
     used = batch_dims + depth
     return g.reshape(x, [g.product(sizes[:used]), *sizes[used:]]), g.expand(places, g.dims(indices)[:-1])
 
