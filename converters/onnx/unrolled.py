@@ -1,4 +1,4 @@
-"""An ONNX LSTM, GRU or RNN node as a Loop of primitives: for gradients, and for forms that cuDNN lacks."""
+"""An ONNX LSTM, GRU or RNN node as a Loop of primitives: for gradients, conversion, and forms that cuDNN lacks."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _UNDERSTOOD = {"hidden_size", "direction", "activations", "linear_before_reset"}
 
 
 def as_loop(node: Node) -> list[Tensor]:
-    """Build the node's results in the active builder."""
+    """Build all results of the node's op in the active builder, whether or not the node has them."""
     if unknown := sorted(node.attrs.keys() - _UNDERSTOOD):
         g.refuse(f"a recurrence with {unknown[0]} cannot be unrolled")
     backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[
@@ -21,7 +21,7 @@ def as_loop(node: Node) -> list[Tensor]:
     ]
     directions = [_direction(node, index, backward) for index, backward in enumerate(backwards)]
     steps, *last = zip(*directions)
-    return [g.stack(steps, 1), *(g.stack(parts, 0) for parts in last)][: len(node.outputs)]
+    return [g.stack(steps, 1), *(g.stack(parts, 0) for parts in last)]
 
 
 def _direction(node: Node, index: int, backward: bool) -> list[Tensor]:
