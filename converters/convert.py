@@ -5,9 +5,10 @@ from __future__ import annotations
 from modelio.canonical import Canonical
 from modelio.converters.for_inference import for_inference, is_training_program
 from modelio.converters.normalize import normalize
+from modelio.converters.onnx.pipeline import naming_the_file
 from modelio.converters.retarget import retarget
 from modelio.converters.retarget.to_pir import PirTarget, write_pir
-from modelio.errors import ModelioError, UnsupportedError
+from modelio.errors import ModelioError
 from modelio.formats import Model, as_program
 from modelio.program import FORMATS, Layout, Program
 
@@ -25,18 +26,15 @@ def convert(model: Model, format: str) -> Program:
     if program.generation == _GENERATIONS[format]:
         layout = program.layout if program.format == format else Layout()
         return Program(program.ir.copy(), program.params.copy(), format, layout=layout)
-    where = f"{program.path}: " if program.path else ""
     if not program.outputs:
+        where = f"{program.path}: " if program.path else ""
         raise ModelioError(
             f"{where}Only inference models can be converted, and this program has no outputs. "
             "Name them with `modelio save --for-inference`."
         )
-    try:
-        converted = from_canonical(
-            normalize(for_inference(program) if is_training_program(program) else program), format
-        )
-    except UnsupportedError as error:
-        raise UnsupportedError(f"{where}{error}") from error
+    with naming_the_file(program):
+        canonical = normalize(for_inference(program) if is_training_program(program) else program)
+        converted = from_canonical(canonical, format)
     converted.layout = Layout(info=program.layout.info)
     return converted
 

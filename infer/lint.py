@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from modelio import dtypes, pir
-from modelio.canonical import Op, Value, flatten
+from modelio.canonical import Op, Value, values_in
 from modelio.converters.normalize.backward import VJP, Training
 from modelio.converters.normalize.training import has_gradient_ops, packed_weights, translate_training
 from modelio.desc import ProgramDesc
@@ -40,7 +40,7 @@ def _updates(ops: list[Op]) -> dict[str, list[tuple[Op, Value]]]:
     found = collections.defaultdict(list)
     for op in ops:
         slots = op.inputs.get("param"), op.inputs.get("grad"), op.outputs.get("param_out")
-        for before, gradient, after in zip(*(flatten({"": slot}) for slot in slots)):
+        for before, gradient, after in zip(*map(values_in, slots)):
             held[after] = held.get(before) or before.param or before.name
             found[held[after]].append((op, gradient))
     return found
@@ -99,7 +99,7 @@ def _without_gradient(
         inner = [op, *(each for block in op.blocks for each in block.walk())]
         if any(each.type in (VJP, "unsupported") or not reached.isdisjoint(each.operands()) for each in inner):
             reached.update(value for each in inner for value in each.results())
-        rates.update(value.param for value in flatten({"": op.inputs.get("learning_rate")}))
+        rates.update(value.param for value in values_in(op.inputs.get("learning_rate")))
     names = [name for name, steps in updates.items() if reached and reached.isdisjoint(dx for _, dx in steps)]
     looked_after = {*training.updates, *rates, *packed_weights(training, program.params)}
     names += [name for name in _trainable(program) if name not in looked_after]
@@ -121,7 +121,7 @@ def _training_mode_effect(op: Op) -> str | None:
     if attrs.get("is_test", True):
         return None
     if op.type == "dropout":
-        rate = flatten({"": op.inputs["p"]})[0].const
+        rate = values_in(op.inputs["p"])[0].const
         return random if rate is None or rate.any() else None
     drops = attrs.get("dropout_prob") and attrs.get("num_layers", 2) > 1
     return random if drops or op.type == "rrelu" else None

@@ -73,11 +73,8 @@ class Predictor:
         if gpu is None and precision == "fp16":
             warnings.warn("precision='fp16' needs CUDA; the CPU computes in float32.", ModelioWarning, stacklevel=2)
         self._use_cache = cache
-        self._guards, self._next_check = self._program.params.guards(), 0.0
-        self._runners: dict[Request, Runner] = {}
-        self._building = threading.Lock()
         self._default = Request(fetch_names(fetch), loss_name(loss))
-        self._declared = {spec.name for spec in self._program.inputs}
+        self._start_afresh()
         if fetch is not None or self._program.outputs:
             self._runner(self._default)
 
@@ -130,12 +127,17 @@ class Predictor:
 
     def __getstate__(self) -> tuple[Any, ...]:
         """A copy, or another process, builds its own graphs when it first runs."""
-        return self._program, self._settings, self._use_cache, self._default, self._declared
+        return self._program, self._settings, self._use_cache, self._default
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._program, self._settings, self._use_cache, self._default, self._declared = state
+        self._program, self._settings, self._use_cache, self._default = state
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._declared = {spec.name for spec in self._program.inputs}
         self._guards, self._next_check = self._program.params.guards(), 0.0
-        self._runners, self._building = {}, threading.Lock()
+        self._runners: dict[Request, Runner] = {}
+        self._building = threading.Lock()
 
     def _check_files(self) -> None:
         """ONNX Runtime maps some weights and has copied others, so a rewritten file would mix two models."""

@@ -101,6 +101,10 @@ class Canonical:
     variables: dict[str, Value] = field(default_factory=dict)  # the last value of each top-level name
 
 
+def values_in(slot: Slot) -> list[Value]:
+    return flatten({"": slot})
+
+
 def flatten(slots: Mapping[str, Slot]) -> list[Value]:
     values: list[Value] = []
     for slot in slots.values():

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from modelio import dtypes
-from modelio.canonical import Op, Slot, Value, flatten
+from modelio.canonical import Op, Slot, Value, flatten, values_in
 from modelio.converters.attributes import INERT, is_default
 from modelio.converters.downgrade import specials
 from modelio.converters.normalize.from_desc import Scope
 from modelio.converters.retarget import faults
-from modelio.converters.retarget.paddle_ops import is_setting, key_dtype
+from modelio.converters.retarget.paddle_ops import ON_ARRAYS, is_setting, key_dtype
 from modelio.converters.upgrade import Row, entries
 from modelio.desc import Attr, AttrType, BlockDesc, OpDesc, ProgramDesc, VarDesc
 from modelio.signatures import (
@@ -34,7 +34,6 @@ from modelio.signatures import (
 
 _INT32_MAX = 2**31 - 1
 _UNCOMPARED = (INERT - {"is_test"}) | {"infer_flags"}
-_ON_ARRAYS = frozenset("create_array array_write array_read array_length array_to_tensor".split())
 _TYPES_OF_SWITCHES = {bool: AttrType.BOOLEAN, int: AttrType.INT, float: AttrType.FLOAT, str: AttrType.STRING}
 _ITEM_TYPES = {
     AttrType.INTS: AttrType.INT,
@@ -54,7 +53,7 @@ class DescTarget:
     def accepts(self, op: Op, needed: Collection[Value]) -> bool:
         if op.type == "assert":
             return self.generation == 2
-        return op.type in _ON_ARRAYS or spell(op, needed, self.generation) is not None
+        return op.type in ON_ARRAYS or spell(op, needed, self.generation) is not None
 
 
 class Spelled:
@@ -66,7 +65,7 @@ class Spelled:
 
     def names(self, slot: Slot) -> list[str]:
         names = []
-        for value in flatten({"": slot}):
+        for value in values_in(slot):
             names.append(f"v{len(self.values)}")
             self.values[names[-1]] = value
         return names

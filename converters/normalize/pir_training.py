@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from modelio import dtypes, pir
-from modelio.canonical import Op, Slot, Value, flatten
+from modelio.canonical import Op, Slot, Value, flatten, values_in
 from modelio.converters.attributes import INERT
 from modelio.converters.normalize import backward
 from modelio.converters.normalize.backward import Training, is_gradient_op
@@ -33,6 +33,10 @@ def _type(op: PirOp) -> str:
     return op.name.partition(".")[2].rstrip("_")
 
 
+def _forward_type(op: PirOp) -> str:
+    return _type(op).removesuffix("_grad").removesuffix("_sparse")
+
+
 def _is_present(value: PirValue | None) -> bool:
     return value is not None and value.type.kind != "null"
 
@@ -46,7 +50,7 @@ class _Pairs:
         self.forward: dict[PirOp, PirOp] = {}
         self.watched: dict[PirOp, set[str]] = {}
         self._users: dict[tuple[str, Hashable], list[PirOp]] = collections.defaultdict(list)
-        wanted_types = {_type(op).removesuffix("_grad").removesuffix("_sparse") for op in ops}
+        wanted_types = {_forward_type(op) for op in ops if is_gradient_op(_type(op))}
         for op in ops:
             if not is_gradient_op(_type(op)):
                 for key in (
@@ -74,7 +78,7 @@ class _Pairs:
         return {name.removesuffix("_grad"): result for name, result in named if _is_present(result)}
 
     def _find(self, op: PirOp) -> PirOp | None:
-        forward_type = _type(op).removesuffix("_grad").removesuffix("_sparse")
+        forward_type = _forward_type(op)
         own, theirs = pir_gradient_signature(_type(op)), pir_signature(forward_type)
         if own is None or theirs is None or not self.wanted(op).keys() <= theirs.inputs.keys():
             return None
@@ -143,7 +147,7 @@ class _TrainingTranslator(Translator):
             self.block.ops.append(made)
 
     def _watch(self, slot: Slot, reader: Op) -> Slot:
-        ops = [backward.watch_op(value, reader.origin) for value in flatten({"": slot})]
+        ops = [backward.watch_op(value, reader.origin) for value in values_in(slot)]
         self.block.ops += ops
         return [op.results()[0] for op in ops] if isinstance(slot, list) else slot and ops[0].results()[0]
 
@@ -157,7 +161,7 @@ class _TrainingTranslator(Translator):
         for name, operand in zip(signature.inputs, op.operands):
             if name.endswith("_grad"):
                 ys, dys = forward.outputs.get(name.removesuffix("_grad")), self.read(operand)
-                seeds += zip(flatten({"": ys}), flatten({"": dys}))
+                seeds += zip(values_in(ys), values_in(dys))
         wanted = {name: result for name, result in self.pairs.wanted(op).items() if forward.inputs[name]}
         xs = flatten({name: forward.inputs[name] for name in wanted})
         dxs = flatten({name: self.define_slot(result) for name, result in wanted.items()})

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from modelio.canonical import flatten
+from modelio.canonical import values_in
 from modelio.converters.normalize import desc_training, pir_training
 from modelio.converters.normalize.backward import Training, is_gradient_op
 from modelio.desc import ProgramDesc
@@ -37,7 +37,7 @@ def packed_weights(training: Training, params: Params) -> dict[str, list[str]]:
     read = {value.param for value in training.canonical.block.captures()}
     found: dict[str, list[str]] = {}
     for op in training.canonical.block.walk():
-        members = [value.name for value in flatten({"": op.inputs.get("weight_list")})]
+        members = [value.name for value in values_in(op.inputs.get("weight_list"))]
         if members and all(name in params for name in members):
             joined = joined_weights(members, params)
             for name in (name for name in params if name not in read and params.spec(name).shape == joined.shape):

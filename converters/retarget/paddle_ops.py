@@ -18,6 +18,7 @@ DOMAIN = "paddle"  # of a node whose attribute "op" is a canonical op with stand
 Slots: TypeAlias = Mapping[str, Any]  # a Tensor, a list of them or None
 
 COMPARISONS = frozenset("equal not_equal less_than less_equal greater_than greater_equal".split())
+ON_ARRAYS = frozenset("create_array array_write array_read array_length array_to_tensor".split())
 _ONE_SIDED = COMPARISONS | {"elementwise_pow", "remainder", "trunc_divide"}
 _TAKE_INT64 = ("arange", "array_read", "array_write")  # other ops of 1.x want int32 settings
 _INT32_COUNTS = (("linspace", "number"), ("logspace", "num"))

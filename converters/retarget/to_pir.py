@@ -11,7 +11,7 @@ import numpy as np
 from modelio.canonical import Block, Canonical, Op, Slot, Value
 from modelio.converters.attributes import INERT
 from modelio.converters.retarget import faults
-from modelio.converters.retarget.paddle_ops import key_dtype
+from modelio.converters.retarget.paddle_ops import ON_ARRAYS, key_dtype
 from modelio.converters.retarget.storage import Storage, is_uniform, is_written_out
 from modelio.params import Params
 from modelio.pir import PirAttr, PirBlock, PirOp, PirProgram, PirType, PirValue
@@ -19,7 +19,6 @@ from modelio.signatures import NO_DEFAULT, Argument, kernel_dtypes, pir_has, pir
 
 _ANY_PLACE = [0, 0, ""]
 _CPU = [1, 0, ""]
-_ON_ARRAYS = frozenset("create_array array_write array_read array_length array_to_tensor".split())
 _KERNEL_NAMES = {"arange": "arange_tensor", "shape64": "shape"}
 
 # The tags of version 1, which every 3.x release loads, where later versions changed them.
@@ -44,7 +43,7 @@ class PirTarget:
     name = "Paddle 3"
 
     def accepts(self, op: Op, needed: Collection[Value]) -> bool:  # noqa: ARG002
-        if op.type in _ON_ARRAYS or op.type == "assert":
+        if op.type in ON_ARRAYS or op.type == "assert":
             return True
         signature = pir_signature(op.type)
         if signature is None or faults.in_pir(op):

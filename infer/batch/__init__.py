@@ -22,7 +22,7 @@ from modelio.infer.batch.trial import try_rows
 from modelio.infer.batch.worker import Job, Worker
 from modelio.infer.predictor import Predictor
 from modelio.infer.preprocess import ImageOptions
-from modelio.program import Program
+from modelio.program import Program, fetch_names
 
 PathLike = str | os.PathLike[str]
 
@@ -63,7 +63,7 @@ def batch(
         raise TypeError(f"batch() got an unexpected keyword argument {unknown[0]!r}")
     image_options = {name: value for name, value in vars(ImageOptions(**image_options)).items() if value}
     source = Source(listing.root, dict(columns or {}), id_column, per_file, image_reader(program, image_options))
-    fetched = [fetch] if isinstance(fetch, str) else fetch and list(fetch)
+    fetched = fetch_names(fetch)
     options = {"fetch": fetched, "device": device, "threads": threads, "precision": precision}
     identity: dict[str, Any] = {
         "layout": LAYOUT_VERSION,

@@ -29,18 +29,18 @@ def add_along(dy: Tensor, indices: Tensor, axis: int, size: g.Size) -> Tensor:
     return add_into(g.full([*sizes[:axis], size, *sizes[axis + 1 :]], 0, dy.dtype), spread, dy, axis)
 
 
-@derivative("GatherND DepthToSpace Tile")
+@derivative("GatherND Tile")
 def _by_places(node: Node, dy: Tensor, _: int) -> Tensor:
     """Run the op on the places of the elements, to see where each went."""
     x = operand(node)
-    if node.op == "DepthToSpace":  # which has no integer kernel
-        return _space_to_depth(dy, x, node.attrs["blocksize"], node.attrs.get("mode", "DCR"))
     places = g.reshape(g.arange(g.numel(x)), g.shape(x))
     settings = node.inputs[1:2] if node.op == "Pad" else node.inputs[1:]
     return add_at_places(x, g.op(node.op, places, *settings, **node.attrs), dy)
 
 
-def _space_to_depth(dy: Tensor, x: Tensor, side: int, mode: str) -> Tensor:
+@derivative("DepthToSpace")
+def _space_to_depth(node: Node, dy: Tensor, _: int) -> Tensor:
+    x, side, mode = operand(node), node.attrs["blocksize"], node.attrs.get("mode", "DCR")
     batch, channels, height, width = g.dims(x)
     blocks = g.reshape(dy, [batch, channels // (side * side), height, side, width, side])
     return g.reshape(g.transpose(blocks, [0, 1, 3, 5, 2, 4] if mode == "CRD" else [0, 3, 5, 1, 2, 4]), g.shape(x))

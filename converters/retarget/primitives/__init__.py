@@ -21,10 +21,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _ENTRIES: dict[str, Callable[..., Any]] = {}
 
 
-class ConversionRefusedError(UnsupportedError):
-    """A refusal that already names its op."""
-
-
 def primitive(*names: str) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         _ENTRIES.update(dict.fromkeys(names, function))
@@ -62,10 +58,10 @@ def _spelled(node: Node) -> list[Node]:
         with builder.subgraph() as part:
             made = _entries()[node.op](*node.inputs, **node.attrs)
     except UnsupportedError as error:
-        raise ConversionRefusedError(f"Cannot convert {node.origin or 'an input'}: {error}.") from error
+        raise UnsupportedError(f"Cannot convert {node.origin or 'an input'}: {error}.") from error
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         reason = f"its {node.op} step cannot be spelled for {builder.target.name} ({error!r})"
-        raise ConversionRefusedError(f"Cannot convert {node.origin or 'an input'}: {reason}.") from error
+        raise UnsupportedError(f"Cannot convert {node.origin or 'an input'}: {reason}.") from error
     results = made if isinstance(made, list | tuple) else [made]
     part.nodes += [Node("Identity", [result], [out], {}) for result, out in zip(results, node.outputs)]
     part.outputs = node.outputs
