@@ -12,7 +12,7 @@ conformance = importlib.import_module("conformance")
 
 # Their weights lie in subfolders, which the script opens as files: tests/corpus/test_resave.py.
 IN_SUBFOLDERS = {"v1/basic_lstm_bidirectional", "v1/rnn_cell_GRUCell", "v1/rnn_cell_LSTMCell"}
-# An empty float32 [0, 4] output was recorded as float64 [0], as Paddle 1.8.5 hands it to NumPy: tests/cases.py.
+# An empty float32 [0, 4] output was recorded as float64 [0], as Paddle 1.8.5 hands it to NumPy: tests/helpers/cases.py.
 MISRECORDED = {"v1/distribute_fpn_proposals_basic"}
 
 
@@ -24,8 +24,8 @@ def judge_all(cases, args, judge=conformance.judge_all):
 
 if sys.argv[1] != "paddle":
     import modelio
-    from modelio.converters.onnx.rules import all_rules
-    from modelio.converters.upgrade import entries
+    from modelio.converters.normalize.upgrade import entries
+    from modelio.converters.onnx.lowering.rules import all_rules
 
     for name in ("Predictor", "export_onnx", "convert", "save"):
         getattr(modelio, name, None)

@@ -14,9 +14,9 @@ from pathlib import Path
 from child_cost import cost_of
 
 import modelio
-from modelio import dtypes
-from modelio.desc import BlockDesc, ProgramDesc, VarDesc
 from modelio.formats import framework_proto, program_desc
+from modelio.model import dtypes
+from modelio.model.desc import BlockDesc, ProgramDesc, VarDesc
 
 LIMIT_MEGABYTES = 300
 TENSORS = 8

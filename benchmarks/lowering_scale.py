@@ -5,9 +5,9 @@ import time
 import numpy as np
 
 from modelio.converters.onnx.pipeline import build_graph
-from modelio.converters.onnx.rewrites import Target
-from modelio.infer.planning import make_plan
-from tests.build import legacy_program
+from modelio.converters.onnx.targets import Target
+from modelio.infer.plan.planning import make_plan
+from tests.helpers.build import legacy_program
 
 
 def chain(count):

@@ -8,7 +8,7 @@ from unittest import mock
 from compare import MODELS, case_and_feeds
 
 import modelio
-from modelio.converters.onnx import rewrites
+from modelio.converters.onnx import targets
 from modelio.converters.onnx.rewrites.blocked import convolutions, winograd
 from modelio.converters.onnx.rewrites.engine import apply_patterns
 
@@ -48,7 +48,7 @@ def without(name):
         return mock.patch.object(winograd, "pays", lambda *_: False)
     if name == "subsampling":
         return mock.patch.object(convolutions, "_SUBSAMPLING_PAYS", math.inf)
-    return mock.patch.object(rewrites, "apply_patterns", apply_others)
+    return mock.patch.object(targets, "apply_patterns", apply_others)
 
 
 def seconds(predictor, feeds):

@@ -17,7 +17,7 @@ from paddle.static import InputSpec
 import modelio
 from modelio.converters.dygraph.isolate import Child
 from modelio.converters.dygraph.study import Progress, study
-from modelio.infer.verify import subject_of
+from modelio.infer.tracing import subject_of
 
 
 class Tagger(nn.Layer):

@@ -11,23 +11,23 @@ from typing import Any
 import numpy as np
 
 from modelio.converters.normalize import find_variable
-from modelio.converters.normalize.backward import GRAD, Training
 from modelio.converters.normalize.training import joined_weights, packed_weights, translate_training
+from modelio.converters.normalize.training.backward import GRAD, Training
 from modelio.converters.onnx.gradients.lowering import Wanted, given_values, lower_with_gradients
 from modelio.converters.onnx.pipeline import naming_the_file
-from modelio.converters.saving import save
+from modelio.converters.retarget.saving import save
 from modelio.errors import ModelioError, ModelioWarning, suggest
 from modelio.formats import as_program
 from modelio.formats.locate import as_path
-from modelio.infer import cuda
-from modelio.infer import feeds as feeding
-from modelio.infer.planning import make_plan
+from modelio.infer.ort import cuda
+from modelio.infer.ort.providers import Settings, choose_gpu
+from modelio.infer.plan.planning import make_plan
 from modelio.infer.predictor import Request
-from modelio.infer.providers import Settings, choose_gpu
-from modelio.infer.runner import Runner
-from modelio.params import Params, UnknownVariableError
-from modelio.program import Program, TensorSpec, fetch_names, loss_name
-from modelio.values import cast_exactly
+from modelio.infer.runtime import feeds as feeding
+from modelio.infer.runtime.runner import Runner
+from modelio.model.casting import cast_exactly
+from modelio.model.params import Params, UnknownVariableError
+from modelio.model.program import Program, TensorSpec, fetch_names, loss_name
 
 _MAX_RUNNERS = 8
 

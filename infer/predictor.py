@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 from modelio import collector
 from modelio.errors import ModelioError, ModelioWarning
 from modelio.formats import as_program
-from modelio.infer import cache as plan_cache
-from modelio.infer import cuda
-from modelio.infer import feeds as feeding
-from modelio.infer.channel_block import channel_block
-from modelio.infer.placement import Placement, placement_of
-from modelio.infer.plan import Plan
-from modelio.infer.providers import Settings, choose_gpu
-from modelio.infer.runner import Runner
-from modelio.program import Program, TensorSpec, fetch_names, loss_name
+from modelio.infer.ort import cuda
+from modelio.infer.ort.channel_block import channel_block
+from modelio.infer.ort.providers import Settings, choose_gpu
+from modelio.infer.plan import cache as plan_cache
+from modelio.infer.plan.plan import Plan
+from modelio.infer.runtime import feeds as feeding
+from modelio.infer.runtime.placement import Placement, placement_of
+from modelio.infer.runtime.runner import Runner
+from modelio.model.program import Program, TensorSpec, fetch_names, loss_name
 from modelio.user_ops import USER_OPS
 
 _MAX_RUNNERS = 8  # each holds its own copy of the packed weights
@@ -178,9 +178,9 @@ class Predictor:
 
 def _lower(program: Program, request: Request, target: tuple[str, bool, int, bool], scratch: Path | None) -> Plan:
     from modelio.converters.onnx.pipeline import build_graph
-    from modelio.converters.onnx.rewrites import Target
-    from modelio.infer.memory import machine_bytes, oversized
-    from modelio.infer.planning import make_plan
+    from modelio.converters.onnx.targets import Target
+    from modelio.infer.plan.memory import machine_bytes, oversized
+    from modelio.infer.plan.planning import make_plan
 
     lowered = build_graph(program, Target(*target), request.fetch, request.loss)
     if target[0] == "cpu" and (cause := oversized(lowered.graph, machine_bytes())):

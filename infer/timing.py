@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from modelio.infer import feeds as feeding
 from modelio.infer.predictor import Predictor
+from modelio.infer.runtime import feeds as feeding
 
 _WARM_UP_RUNS = 3
 _PROFILED_RUNS = 5

@@ -7,13 +7,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from modelio import dtypes
-from modelio.converters.onnx.graph import Lowered
+from modelio.converters.onnx.ir.graph import Lowered
 from modelio.errors import ModelioError
-from modelio.infer import cuda, feeds, interrupts, made_up_feeds
-from modelio.infer.memory import machine_bytes, oversized
-from modelio.infer.plan import Plan, Steps
-from modelio.infer.session import plain_cause
+from modelio.infer.data import made_up_feeds
+from modelio.infer.ort import cuda, interrupts
+from modelio.infer.ort.session import plain_cause
+from modelio.infer.plan.memory import machine_bytes, oversized
+from modelio.infer.plan.plan import Plan, Steps
+from modelio.infer.runtime import feeds
+from modelio.model import dtypes
 
 _SECONDS = 120
 _SECONDS_FOR_GUESSES = 15  # made-up values can keep a loop going for ever

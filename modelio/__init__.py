@@ -6,8 +6,6 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from modelio import calling
-
 __version__ = "0.1.0"
 
 if not os.path.isdir(os.path.join(__path__[0], "converters")):
@@ -19,25 +17,25 @@ _HOMES = {
     "ConversionError": "findings",
     "Executor": "infer.executor",
     "InputSpec": "converters.dygraph.spec",
-    "LoDTensor": "lod",
+    "LoDTensor": "model.lod",
     "ModelioError": "errors",
     "ModelioWarning": "errors",
     "Predictor": "infer.predictor",
-    "Program": "program",
+    "Program": "model.program",
     "batch": "infer.batch",
-    "check": "infer.verify",
-    "convert": "converters.convert",
+    "check": "infer.tracing",
+    "convert": "converters.retarget.convert",
     "export_onnx": "converters.onnx.export",
-    "register_op": "converters.onnx.custom_ops",
+    "register_op": "converters.onnx.lowering.custom_ops",
     "extract": "converters.split",
     "inference": "inference",
     "load": "formats",
-    "save": "converters.saving",
-    "load_state": "formats.checkpoint",
-    "save_state": "formats.checkpoint",
+    "save": "converters.retarget.saving",
+    "load_state": "formats.checkpoints.files",
+    "save_state": "formats.checkpoints.files",
     "split": "converters.split",
-    "to_static": "infer.verify",
-    "trace": "infer.verify",
+    "to_static": "infer.tracing",
+    "trace": "infer.tracing",
 }
 
 __all__ = [
@@ -67,22 +65,22 @@ __all__ = [
 
 if TYPE_CHECKING:
     from modelio import inference
-    from modelio.converters.convert import convert
     from modelio.converters.dygraph.spec import InputSpec
-    from modelio.converters.onnx.custom_ops import register_op
     from modelio.converters.onnx.export import export_onnx
-    from modelio.converters.saving import save
+    from modelio.converters.onnx.lowering.custom_ops import register_op
+    from modelio.converters.retarget.convert import convert
+    from modelio.converters.retarget.saving import save
     from modelio.converters.split import extract, split
     from modelio.errors import ModelioError, ModelioWarning
     from modelio.findings import ConversionError
     from modelio.formats import load
-    from modelio.formats.checkpoint import load_state, save_state
+    from modelio.formats.checkpoints.files import load_state, save_state
     from modelio.infer.batch import batch
     from modelio.infer.executor import Executor
     from modelio.infer.predictor import Predictor
-    from modelio.infer.verify import check, to_static, trace
-    from modelio.lod import LoDTensor
-    from modelio.program import Program
+    from modelio.infer.tracing import check, to_static, trace
+    from modelio.model.lod import LoDTensor
+    from modelio.model.program import Program
 
 
 def __getattr__(name: str) -> Any:
@@ -95,6 +93,3 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return list(__all__)
-
-
-calling.call.make_predictor = lambda program: __getattr__("Predictor")(program, device="cpu")

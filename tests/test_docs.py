@@ -13,7 +13,7 @@ import sysconfig
 
 import pytest
 
-from tests.support import ROOT
+from tests.helpers.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 RUN_ELSEWHERE = {"training.md"}  # by tests/infer/test_executor.py, beside training programs that Paddle saved

@@ -12,15 +12,15 @@ import warnings
 from pathlib import Path
 
 import modelio
-from modelio.converters.onnx.folding import static_size
+from modelio.converters.onnx.ir.folding import static_size
 from modelio.converters.onnx.pipeline import build_graph
-from modelio.converters.onnx.rewrites import Target
-from modelio.infer.derived_weights import Derivation
-from modelio.infer.plan import Segment
-from modelio.infer.planning import make_plan
-from modelio.infer.providers import CPU, Settings
-from modelio.infer.runner import Runner
-from tests.cases import cases_in
+from modelio.converters.onnx.targets import Target
+from modelio.infer.ort.providers import CPU, Settings
+from modelio.infer.plan.derived_weights import Derivation
+from modelio.infer.plan.plan import Segment
+from modelio.infer.plan.planning import make_plan
+from modelio.infer.runtime.runner import Runner
+from tests.helpers.cases import cases_in
 
 SHAPE_SIZE = 16  # an integer or boolean tensor of up to this many elements is a shape, an index or a condition
 

@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 modelio doctor
 python -c 'import modelio; modelio.Predictor("examples/digits", "cuda")' || exit 1
 status=0
-python -m pytest tests/infer/test_gpu.py || status=1
+python -m pytest tests/infer/ort/test_gpu.py || status=1
 python .ci/suites.py run core zoo ops reports --device cuda || status=1
 python benchmarks/compare.py --device cuda --threads 1 || status=1
 exit $status

@@ -1,4 +1,4 @@
-"""Write converters/onnx/kernels.json: each ONNX op's type variables, and the dtypes that the CPU has kernels for.
+"""Write converters/onnx/ir/kernels.json: each ONNX op's type variables, and the dtypes that the CPU has kernels for.
 
 onnxruntime-gpu lists its kernels only where the CUDA libraries load: see tools/cuda_stand_ins.py.
 """
@@ -9,8 +9,8 @@ from pathlib import Path
 import onnx.defs
 from onnxruntime.capi import _pybind_state
 
-from modelio import dtypes
-from modelio.converters.onnx.graph import OPSET
+from modelio.converters.onnx.ir.graph import OPSET
+from modelio.model import dtypes
 
 SPELLINGS = {f"tensor({name})": name for name in dtypes.TO_ONNX} | {
     "tensor(float)": "float32",
@@ -53,7 +53,7 @@ def main():
                 if k.op_name == op and k.version_range[0] <= schema.since_version <= k.version_range[1]
             ]
             lines.append(f"{json.dumps(op)}:{json.dumps(describe(schema, own), separators=(',', ':'))}")
-    target = Path(__file__).parent.parent / "converters/onnx/kernels.json"
+    target = Path(__file__).parent.parent / "converters/onnx/ir/kernels.json"
     target.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
 
 

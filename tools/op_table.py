@@ -1,4 +1,4 @@
-"""Write converters/op_status.tsv and docs/ops.md: LD_LIBRARY_PATH=STAND_INS python -m tools.op_table
+"""Write converters/describe/op_status.tsv and docs/ops.md: LD_LIBRARY_PATH=STAND_INS python -m tools.op_table
 
 With --keep-placement it needs no stand-ins, and leaves the CUDA column as it is.
 """
@@ -11,10 +11,10 @@ from pathlib import Path
 
 import modelio
 from modelio import signatures
-from modelio.converters.onnx.rules import all_rules
-from modelio.converters.op_status import TABLE, OpStatus, all_ops
-from modelio.converters.upgrade import Row, entries
-from tests.cases import op_cases
+from modelio.converters.describe.op_status import TABLE, OpStatus, all_ops
+from modelio.converters.normalize.upgrade import Row, entries
+from modelio.converters.onnx.lowering.rules import all_rules
+from tests.helpers.cases import op_cases
 from tools.cuda_placement import left_on_cpu
 
 ROOT = Path(__file__).parent.parent

@@ -1,4 +1,4 @@
-"""Record what plain `paddle.jit.save` does with each layer of tests/infer/verify/layer_cases.
+"""Record what plain `paddle.jit.save` does with each layer of tests/infer/tracing/layer_cases.
 
 Run it from the repository root, once with each Paddle: it rewrites that version's column of outcomes.json.
 An outcome is "correct", "wrong" (it saves, then differs from eager mode on a case's probes) or "error".
@@ -17,9 +17,9 @@ sys.path.insert(0, ".")
 import paddle
 
 from modelio.converters.dygraph.isolate import Child, Crash
-from tests.infer.verify.layer_cases import common, fresh, further
+from tests.infer.tracing.layer_cases import common, fresh, further
 
-TABLE = Path("tests/infer/verify/layer_cases/outcomes.json")
+TABLE = Path("tests/infer/tracing/layer_cases/outcomes.json")
 
 
 def outputs(model, probe):

@@ -1,4 +1,4 @@
-"""Records what OpenCV makes of small random images, for tests/infer/test_preprocess.py. Needs opencv-python."""
+"""Records what OpenCV makes of small random images, for tests/infer/images/test_preprocess.py. Needs opencv-python."""
 
 from pathlib import Path
 

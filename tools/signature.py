@@ -3,7 +3,7 @@
 import sys
 
 from modelio import signatures
-from modelio.desc import AttrType
+from modelio.model.desc import AttrType
 
 
 def show(label, signature):

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from modelio import dtypes
 from modelio.converters.dygraph.spec import InputSpec
+from modelio.model import dtypes
 
 # A search stays within these, or within a few times the first probe: a model's memory can grow with a size squared.
 MAX_ELEMENTS = 1 << 20

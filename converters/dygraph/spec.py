@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from modelio import dtypes
 from modelio.errors import ModelioError, suggest
+from modelio.model import dtypes
 
 
 @dataclass(frozen=True, init=False)

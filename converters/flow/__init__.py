@@ -8,8 +8,8 @@ from typing import Any
 from modelio.converters.flow.desc_flow import DescFlow
 from modelio.converters.flow.graph import Flow
 from modelio.converters.flow.pir_flow import PirFlow
-from modelio.desc import ProgramDesc
-from modelio.program import Program
+from modelio.model.desc import ProgramDesc
+from modelio.model.program import Program
 
 
 def flow_of(program: Program, skip: Callable[[Any], bool] = lambda _: False) -> Flow:

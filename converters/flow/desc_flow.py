@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from modelio.converters.flow.graph import Flow, Output, Step, Tensor
-from modelio.desc import Attr, AttrType, BlockDesc, OpDesc, ProgramDesc, VarDesc, VarKind
 from modelio.errors import FormatError
-from modelio.program import Program
+from modelio.model.desc import Attr, AttrType, BlockDesc, OpDesc, ProgramDesc, VarDesc, VarKind
+from modelio.model.program import Program
 
 
 def attribute(op: OpDesc, name: str, default: Any = None) -> Any:

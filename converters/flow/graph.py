@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from modelio.errors import ModelioError, suggest
-from modelio.program import Program
+from modelio.model.program import Program
 
 _RANDOM_WORDS = frozenset(
     "bernoulli binomial dirichlet dropout exponential gaussian gumbel multinomial poisson randint random randperm "

@@ -9,8 +9,8 @@ from dataclasses import replace
 from modelio.converters.flow.graph import Flow, Output, Step, Tensor
 from modelio.converters.normalize.from_pir import overwrites
 from modelio.errors import FormatError
-from modelio.pir import PirAttr, PirBlock, PirOp, PirProgram, PirType, PirValue, is_persistable, value_names
-from modelio.program import Program
+from modelio.model.pir import PirAttr, PirBlock, PirOp, PirProgram, PirType, PirValue, is_persistable, value_names
+from modelio.model.program import Program
 
 _SOURCES = ("pd_op.data", "pd_op.feed", "builtin.parameter")
 _KINDS = {"array": "it is a tensor array", "vector": "it is a list of tensors"}

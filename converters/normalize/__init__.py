@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from modelio.canonical import Canonical, Value
+from modelio.converters.canonical.ir import Canonical, Value
+from modelio.converters.canonical.pruning import prune
 from modelio.converters.normalize import from_desc, from_pir
-from modelio.converters.normalize.pruning import prune
-from modelio.desc import ProgramDesc
 from modelio.errors import ModelioError, suggest
+from modelio.model.desc import ProgramDesc
 
 if TYPE_CHECKING:
-    from modelio.program import Program
+    from modelio.model.program import Program
 
 
 def normalize(program: Program, fetch: Sequence[str] | None = None) -> Canonical:

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from modelio.canonical import Block, Canonical, Op, Origin, Value
+from modelio.converters.canonical.ir import Block, Canonical, Op, Origin, Value
 from modelio.converters.normalize.branches import join_branches
-from modelio.converters.upgrade import Row, entries
-from modelio.converters.upgrade.arrays import array_upgrade
-from modelio.converters.upgrade.legacy_op import LegacyOp
-from modelio.desc import BlockDesc, OpDesc, ProgramDesc, VarDesc, VarKind
+from modelio.converters.normalize.upgrade import Row, entries
+from modelio.converters.normalize.upgrade.arrays import array_upgrade
+from modelio.converters.normalize.upgrade.legacy_op import LegacyOp
 from modelio.errors import UnsupportedError
+from modelio.model.desc import BlockDesc, OpDesc, ProgramDesc, VarDesc, VarKind
 
 _DEFAULT_ROW = Row()
 

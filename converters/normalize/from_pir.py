@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from modelio import dtypes
-from modelio.canonical import Block, Canonical, Op, Origin, Slot, Value, constant
-from modelio.converters.attributes import INERT
+from modelio.converters.canonical.attributes import INERT
+from modelio.converters.canonical.ir import Block, Canonical, Op, Origin, Slot, Value, constant
 from modelio.converters.normalize.branches import join_branches
 from modelio.errors import UnsupportedError
-from modelio.pir import PirBlock, PirOp, PirProgram, PirType, PirValue, value_names
+from modelio.model import dtypes
+from modelio.model.pir import PirBlock, PirOp, PirProgram, PirType, PirValue, value_names
 from modelio.signatures import NO_DEFAULT, Signature, pir_signature
 
 # A list is held as its members, since it refers to them and so sees later writes.

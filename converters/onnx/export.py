@@ -9,17 +9,17 @@ from typing import BinaryIO
 
 import numpy as np
 
-from modelio import dtypes
-from modelio.converters.onnx.graph import HOST_DOMAIN, OPSET, Lowered, Tensor
+from modelio.converters.onnx.ir.graph import HOST_DOMAIN, OPSET, Lowered, Tensor
+from modelio.converters.onnx.ir.serialize import Location, serialize
 from modelio.converters.onnx.opsets import check_opset, to_opset
 from modelio.converters.onnx.pipeline import build_graph
-from modelio.converters.onnx.rewrites import Target
-from modelio.converters.onnx.serialize import Location, serialize
+from modelio.converters.onnx.targets import Target
 from modelio.errors import ModelioWarning, UnsupportedError
 from modelio.formats import as_program
 from modelio.formats.atomic import atomic_files, check_destination
 from modelio.formats.locate import as_path
-from modelio.program import Program
+from modelio.model import dtypes
+from modelio.model.program import Program
 
 INLINE_BYTES = 2**31 - 2**26  # protobuf stops at 2 GiB, and the nodes need room too
 _SMALL_BYTES = 1024

@@ -14,13 +14,13 @@ from collections.abc import Iterator
 import numpy as np
 import onnx
 
-from modelio import dtypes
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import protos
-from modelio.converters.onnx.folding import items_of
-from modelio.converters.onnx.graph import OPSET, Graph, Node, Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir import protos
+from modelio.converters.onnx.ir.folding import items_of
+from modelio.converters.onnx.ir.graph import OPSET, Graph, Node, Tensor
 from modelio.converters.onnx.rewrites.engine import Pattern, View, apply_patterns, operands
 from modelio.errors import UnsupportedError
+from modelio.model import dtypes
 
 OLDEST_OPSET = 13
 _SHOWN_OPS = 8

@@ -6,15 +6,15 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from modelio import collector
-from modelio.converters.for_inference import for_inference, is_training_program
+from modelio.converters.flow.for_inference import for_inference, is_training_program
 from modelio.converters.normalize import find_variable, normalize, translate
-from modelio.converters.normalize.backward import GRAD
 from modelio.converters.normalize.training import has_gradient_ops, translate_training
-from modelio.converters.onnx.graph import Lowered
-from modelio.converters.onnx.lower import lower
-from modelio.converters.onnx.rewrites import Target, rewrite
+from modelio.converters.normalize.training.backward import GRAD
+from modelio.converters.onnx.ir.graph import Lowered
+from modelio.converters.onnx.lowering.lower import lower
+from modelio.converters.onnx.targets import Target, rewrite
 from modelio.errors import ModelioError, UnsupportedError
-from modelio.program import Program, fetch_names, loss_name
+from modelio.model.program import Program, fetch_names, loss_name
 
 
 @collector.paused()

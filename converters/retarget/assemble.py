@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from modelio.canonical import Block, Canonical, Op, Origin, Value
-from modelio.converters.normalize.pruning import prune
-from modelio.converters.onnx.graph import Graph, Node, Tensor
+from modelio.converters.canonical.ir import Block, Canonical, Op, Origin, Value
+from modelio.converters.canonical.pruning import prune
+from modelio.converters.onnx.ir.graph import Graph, Node, Tensor
 from modelio.converters.retarget import paddle_ops as pd
 
 

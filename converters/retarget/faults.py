@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 
-from modelio.canonical import Op, Value, flatten
+from modelio.converters.canonical.ir import Op, Value, flatten
 from modelio.converters.retarget.paddle_ops import COMPARISONS, is_setting
 
 _LOGICAL = frozenset("logical_and logical_or logical_xor".split())

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from modelio import dtypes
-from modelio.canonical import Canonical, Op
-from modelio.converters.onnx import arrays, lod
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Complex, Graph, Node, Tensor
-from modelio.converters.onnx.lower import Lowering
+from modelio.converters.canonical.ir import Canonical, Op
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Complex, Graph, Node, Tensor
+from modelio.converters.onnx.library import arrays, lod
+from modelio.converters.onnx.lowering.lower import Lowering
 from modelio.converters.retarget import paddle_ops as pd
 from modelio.converters.retarget.primitives.indexing import from_front
 from modelio.errors import UnsupportedError
+from modelio.model import dtypes
 from modelio.signatures import canonical_signature
 
 _VIEWS = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten")

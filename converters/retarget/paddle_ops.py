@@ -1,17 +1,17 @@
-"""Paddle's own ops as nodes of an ONNX graph: `from modelio.converters.retarget import paddle_ops as pd`."""
+"""Paddle's own ops as nodes of an ONNX graph: `from modelio.converters.retarget.legalize import paddle_ops as pd`."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Protocol, Self, TypeAlias, cast
 
-from modelio import dtypes
-from modelio.canonical import Op, Origin, Slot, Value
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.builder import Builder, active
-from modelio.converters.onnx.graph import Node, Tensor
-from modelio.converters.onnx.rules import all_rules
-from modelio.converters.upgrade.legacy_op import make_op
+from modelio.converters.canonical.ir import Op, Origin, Slot, Value
+from modelio.converters.normalize.upgrade.legacy_op import make_op
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.builder import Builder, active
+from modelio.converters.onnx.ir.graph import Node, Tensor
+from modelio.converters.onnx.lowering.rules import all_rules
+from modelio.model import dtypes
 from modelio.signatures import canonical_signature
 
 DOMAIN = "paddle"  # of a node whose attribute "op" is a canonical op with stand-ins for its operands and results

@@ -6,8 +6,8 @@ import itertools
 
 import numpy as np
 
-from modelio.canonical import Canonical, Value
-from modelio.params import Params
+from modelio.converters.canonical.ir import Canonical, Value
+from modelio.model.params import Params
 
 _MOST_WRITTEN_OUT = 64
 _PLAIN_DTYPES = ("bool", "int32", "int64", "float32")

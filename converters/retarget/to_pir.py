@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from modelio.canonical import Block, Canonical, Op, Slot, Value
-from modelio.converters.attributes import INERT
+from modelio.converters.canonical.attributes import INERT
+from modelio.converters.canonical.ir import Block, Canonical, Op, Slot, Value
 from modelio.converters.retarget import faults
 from modelio.converters.retarget.paddle_ops import ON_ARRAYS, key_dtype
 from modelio.converters.retarget.storage import Storage, is_uniform, is_written_out
-from modelio.params import Params
-from modelio.pir import PirAttr, PirBlock, PirOp, PirProgram, PirType, PirValue
+from modelio.model.params import Params
+from modelio.model.pir import PirAttr, PirBlock, PirOp, PirProgram, PirType, PirValue
 from modelio.signatures import NO_DEFAULT, Argument, kernel_dtypes, pir_has, pir_signature
 
 _ANY_PLACE = [0, 0, ""]

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from modelio.converters.flow import flow_of
+from modelio.converters.flow.for_inference import for_inference, is_training_program
 from modelio.converters.flow.graph import Flow, Output, Step, Tensor, ancestors, dependents, used_by
-from modelio.converters.for_inference import for_inference, is_training_program
 from modelio.converters.split.cuts import Cut, balanced_cuts, named_cuts, possible_cuts, weight_before
 from modelio.converters.split.port_types import settle_types
 from modelio.converters.split.schedule import Schedule
 from modelio.errors import ModelioError, ModelioWarning
 from modelio.formats import as_program
-from modelio.program import Program
+from modelio.model.program import Program
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from modelio import dtypes
 from modelio.converters.flow.graph import Flow, Step, Tensor, producers, reachable
 from modelio.converters.split.schedule import Schedule
 from modelio.errors import ModelioError
+from modelio.model import dtypes
 
 # Parts may be off their share by about a sixth to have one tensor fewer cross.
 _COST_OF_A_TENSOR = 0.03

@@ -33,8 +33,8 @@ def settle_types(flow: Flow, tensors: Sequence[Tensor]) -> None:
 
 def _lowered(flow: Flow, tensors: list[Tensor]) -> dict[Tensor, Any]:
     from modelio.converters.normalize import normalize
-    from modelio.converters.onnx import graph
-    from modelio.converters.onnx.lower import Lowering
+    from modelio.converters.onnx.ir import graph
+    from modelio.converters.onnx.lowering.lower import Lowering
 
     found: dict[Tensor, Any] = {}
     # Tensors that are overwritten later cannot be outputs together with the rest.

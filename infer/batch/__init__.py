@@ -20,9 +20,9 @@ from modelio.infer.batch.results import FORMATS, PartFile
 from modelio.infer.batch.rows import Piece, needed
 from modelio.infer.batch.trial import try_rows
 from modelio.infer.batch.worker import Job, Worker
+from modelio.infer.images.preprocess import ImageOptions
 from modelio.infer.predictor import Predictor
-from modelio.infer.preprocess import ImageOptions
-from modelio.program import Program, fetch_names
+from modelio.model.program import Program, fetch_names
 
 PathLike = str | os.PathLike[str]
 

@@ -13,13 +13,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from modelio.converters.onnx.lod import names as lod_names
+from modelio.converters.onnx.library.lod import names as lod_names
 from modelio.errors import FormatError, ModelioError
 from modelio.formats.numpy_files import DAMAGE
 from modelio.infer.batch.rows import Failure, Rows, as_feed, power_of_two
-from modelio.infer.input_files import read_arrays
-from modelio.lod import LoDTensor
-from modelio.program import TensorSpec
+from modelio.infer.data.input_files import read_arrays
+from modelio.model.lod import LoDTensor
+from modelio.model.program import TensorSpec
 
 READ_ERRORS = (ModelioError, OSError, *DAMAGE)
 CHUNK_BYTES = 2**22

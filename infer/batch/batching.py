@@ -10,9 +10,9 @@ import numpy as np
 
 from modelio.errors import ModelioError
 from modelio.infer.batch.rows import Failure, Rows, stacked
-from modelio.infer.output_files import as_arrays
+from modelio.infer.data.output_files import as_arrays
 from modelio.infer.predictor import Predictor
-from modelio.program import TensorSpec
+from modelio.model.program import TensorSpec
 
 _MAX_WAITING_BYTES = 2**27  # of rows that wait for others of their shape
 

@@ -21,7 +21,7 @@ from modelio.infer.batch.results import PartFile
 from modelio.infer.batch.rows import Part, needed
 from modelio.infer.batch.worker import Job, Worker
 from modelio.infer.predictor import Predictor
-from modelio.program import Program
+from modelio.model.program import Program
 
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 ray = needed("ray", "ray")

@@ -21,7 +21,7 @@ from modelio.formats.atomic import write_bytes
 from modelio.formats.writing import program_bytes
 from modelio.infer.batch import results
 from modelio.infer.batch.rows import Part
-from modelio.program import Program
+from modelio.model.program import Program
 
 LAYOUT_VERSION = 1
 # Readers of Parquet folders pass over names that start with an underscore.

@@ -15,7 +15,7 @@ import numpy as np
 from modelio.errors import ModelioError, suggest
 from modelio.infer.batch.arrays import CHUNK_BYTES, READ_ERRORS
 from modelio.infer.batch.rows import Failure, Rows, as_feed, needed, one_row, power_of_two
-from modelio.program import TensorSpec
+from modelio.model.program import TensorSpec
 
 pa = needed("pyarrow", "parquet")
 pq = needed("pyarrow.parquet", "parquet")

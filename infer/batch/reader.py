@@ -17,8 +17,8 @@ from modelio.errors import ModelioError
 from modelio.infer.batch.arrays import READ_ERRORS, ArrayTable, read_row
 from modelio.infer.batch.listing import kind_of
 from modelio.infer.batch.rows import Failure, Part, Piece, Rows, one_row
-from modelio.infer.preprocess import ImageFeeder, image_feeder, image_input
-from modelio.program import Program
+from modelio.infer.images.preprocess import ImageFeeder, image_feeder, image_input
+from modelio.model.program import Program
 
 if TYPE_CHECKING:
     from modelio.infer.batch.parquet import ParquetTable

@@ -14,7 +14,7 @@ import numpy as np
 
 from modelio.errors import ModelioError
 from modelio.infer.batch.rows import Failure, Rows
-from modelio.infer.output_files import as_arrays, write_npz
+from modelio.infer.data.output_files import as_arrays, write_npz
 
 FORMATS = ("npz", "parquet")
 

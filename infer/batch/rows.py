@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modelio.errors import ModelioError
-from modelio.lod import LoDTensor
-from modelio.program import TensorSpec
+from modelio.model.lod import LoDTensor
+from modelio.model.program import TensorSpec
 
 
 class Piece(NamedTuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelio.converters.describe import op_counts
+from modelio.converters.describe.summary import op_counts
 from modelio.errors import ModelioError
 from modelio.infer.batch.batching import RowRunner, batches
 from modelio.infer.batch.rows import Failure, Rows, power_of_two, stacked

@@ -14,7 +14,7 @@ from modelio.converters.normalize import normalize
 from modelio.infer.diff.structure import aligned
 from modelio.infer.diff.values import Difference, Tolerance, tensor_difference
 from modelio.infer.predictor import Predictor
-from modelio.program import Program
+from modelio.model.program import Program
 
 
 class _Variable(NamedTuple):

@@ -7,13 +7,13 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from modelio import pir
-from modelio.canonical import Block, Op, Value
-from modelio.converters.attributes import INERT, is_default
+from modelio.converters.canonical.attributes import INERT, is_default
+from modelio.converters.canonical.ir import Block, Op, Value
 from modelio.converters.normalize import translate
-from modelio.desc import AttrType, ProgramDesc
 from modelio.infer.diff.values import Difference
-from modelio.program import Program, TensorSpec
+from modelio.model import pir
+from modelio.model.desc import AttrType, ProgramDesc
+from modelio.model.program import Program, TensorSpec
 
 _IGNORED = INERT - {"is_test"}
 _MAX_ALIGNED = 3000  # ops; beyond this, difflib's shortcut for common items keeps the time from growing as a square

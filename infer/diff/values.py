@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from modelio.state import leaves, tensor_leaves
+from modelio.state.tree import leaves, tensor_leaves
 
 _CHUNK = 1 << 20  # elements compared at a time, so that a large tensor needs little memory
 

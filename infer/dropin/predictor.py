@@ -17,9 +17,9 @@ from modelio.formats import load
 from modelio.infer import predictor as native
 from modelio.infer.dropin.config import Config, PrecisionType
 from modelio.infer.dropin.tensors import PaddleTensor, Result, Tensor, lod_of
-from modelio.infer.providers import choose_gpu
-from modelio.lod import LoDTensor
-from modelio.program import Program
+from modelio.infer.ort.providers import choose_gpu
+from modelio.model.lod import LoDTensor
+from modelio.model.program import Program
 
 
 class _Engine:
@@ -70,7 +70,7 @@ class _Engine:
 
     def _free_sizes(self, feeds: Mapping[str, Any]) -> None:
         """Paddle never holds a feed against its declared sizes, and scripts rely on that."""
-        from modelio.converters.reshape import editing
+        from modelio.converters.edit.reshape import editing
 
         with self._lock:
             shapes = self._shapes | {name: new for name, value in feeds.items() if (new := self._freed(name, value))}

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from modelio import __version__
-from modelio.cli.reporting import reporting
+from modelio.cli.shared.errors import reporting
 
 # Verb -> its line in --help, kept here so that help and completion import no verb.
 _VERBS = {

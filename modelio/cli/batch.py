@@ -10,9 +10,10 @@ from typing import Any
 
 import click
 
-from modelio.cli.common import PATH, params_option, safe
-from modelio.cli.reporting import termination_as_interrupt
-from modelio.cli.running import device_options, image_options
+from modelio.cli.shared.errors import termination_as_interrupt
+from modelio.cli.shared.options import PATH, params_option
+from modelio.cli.shared.output import safe
+from modelio.cli.shared.running import device_options, image_options
 
 _ERRORS_SHOWN = 5
 

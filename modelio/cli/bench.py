@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from modelio.cli.common import PATH, echo_json, echo_table, format_shape, json_option, params_option, safe
-from modelio.cli.running import device_options, image_options, input_option, read_inputs, stoppable
+from modelio.cli.shared.options import PATH, json_option, params_option
+from modelio.cli.shared.output import echo_json, echo_table, format_shape, safe
+from modelio.cli.shared.running import device_options, image_options, input_option, read_inputs, stoppable
 from modelio.errors import ModelioError
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ def command(
 
 def _completed(given: dict[str, Any], shapes: Mapping[str, list[int]], predictor: Predictor) -> dict[str, Any]:
     """The given feeds, and made-up values that the model accepts for the other inputs."""
-    from modelio.infer.made_up_feeds import candidates
+    from modelio.infer.data.made_up_feeds import candidates
 
     names = [spec.name for spec in predictor.inputs]
     if unknown := sorted(shapes.keys() - names):

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from modelio.cli.tracing import convert, echo_report, passes, tracing_options
+from modelio.cli.shared.tracing import convert, echo_report, passes, tracing_options
 
 
 @click.command("check")
@@ -23,7 +23,7 @@ def command(
     FILE.py                          apply the syntax rules, without running the file or needing Paddle
     MODEL                            look for faults in a saved model
     """
-    from modelio.infer.verify import check
+    from modelio.infer.tracing import check
 
     _, colon, name = target.rpartition(":")
     if colon and all(part.isidentifier() for part in name.split(".")) and not Path(target).exists():

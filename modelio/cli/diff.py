@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from modelio.cli.common import PATH, echo_json, echo_table, json_option, safe
-from modelio.cli.running import image_options, input_option, read_inputs, stoppable
+from modelio.cli.shared.options import PATH, json_option
+from modelio.cli.shared.output import echo_json, echo_table, safe
+from modelio.cli.shared.running import image_options, input_option, read_inputs, stoppable
 from modelio.errors import ModelioError
 
 if TYPE_CHECKING:
     from modelio.infer.diff.divergence import RunComparison
     from modelio.infer.diff.values import Difference, Tolerance
-    from modelio.program import Program
+    from modelio.model.program import Program
 
 _RUN_RTOL, _RUN_ATOL = 1e-4, 1e-5
 _SHOWN = 30
@@ -39,7 +40,7 @@ def command(
     As with diff(1), the exit status is 0 if they are the same and 1 if not.
     """
     from modelio.formats import load
-    from modelio.formats.checkpoint import is_checkpoint, read_state
+    from modelio.formats.checkpoints.files import is_checkpoint, read_state
     from modelio.infer.diff.values import Tolerance, compare_states
 
     models = [None if is_checkpoint(path) else load(path) for path in (a, b)]
@@ -69,7 +70,7 @@ def command(
 
 
 def _run(a: Program, b: Program, inputs: Sequence[str], image: dict[str, Any], tolerance: Tolerance) -> RunComparison:
-    from modelio.converters.for_inference import for_inference, is_training_program
+    from modelio.converters.flow.for_inference import for_inference, is_training_program
     from modelio.infer.diff.divergence import compare_runs
 
     a, b = (for_inference(model) if is_training_program(model) else model for model in (a, b))

@@ -8,13 +8,14 @@ import platform
 import click
 
 from modelio import __version__
-from modelio.cli.common import echo_table
+from modelio.cli.shared.output import echo_table
 
 
 @click.command("doctor")
 def command() -> None:
     """Say what is installed, and why CUDA is or is not usable."""
-    from modelio.infer import cache, cuda
+    from modelio.infer.ort import cuda
+    from modelio.infer.plan import cache
 
     builds = ", ".join(f"{name} {version}" for name, version in cuda.installed_builds().items())
     echo_table([

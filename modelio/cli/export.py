@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from modelio import __version__
-from modelio.cli.common import PATH, force_option, format_size, params_option, safe
-from modelio.cli.running import fetch_options, image_options, input_option, read_inputs, stoppable, together
+from modelio.cli.shared.options import PATH, force_option, params_option
+from modelio.cli.shared.output import format_size, safe
+from modelio.cli.shared.running import fetch_options, image_options, input_option, read_inputs, stoppable, together
 from modelio.errors import ModelioError, ModelioWarning
 
 if TYPE_CHECKING:
-    from modelio.converters.onnx.graph import Lowered
-    from modelio.program import Program
+    from modelio.converters.onnx.ir.graph import Lowered
+    from modelio.model.program import Program
 
 _DEFAULT_OPSET = 21
 _OLDEST_OF_PADDLE2ONNX = 7
@@ -73,7 +74,7 @@ def command(
     from modelio.formats import load
     from modelio.formats.atomic import check_destination
     from modelio.formats.locate import as_path
-    from modelio.infer.feeds import specs_of
+    from modelio.infer.runtime.feeds import specs_of
     from modelio.infer.trial_run import try_file
 
     base = model or model_dir

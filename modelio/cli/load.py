@@ -9,26 +9,15 @@ from typing import Any
 import click
 import numpy as np
 
-from modelio.cli.common import (
-    PATH,
-    ListsCommand,
-    echo_json,
-    echo_table,
-    force_option,
-    format_shape,
-    format_size,
-    json_option,
-    params_option,
-    safe,
-    spec_row,
-)
+from modelio.cli.shared.options import PATH, ListsCommand, force_option, json_option, params_option
+from modelio.cli.shared.output import echo_json, echo_table, format_shape, format_size, safe, spec_row
 from modelio.errors import ModelioError
 from modelio.formats import atomic, load
-from modelio.formats.checkpoint import is_checkpoint, read_state
+from modelio.formats.checkpoints.files import is_checkpoint, read_state
 from modelio.formats.reading import attach_weights, read_structure
 from modelio.formats.weights import MissingWeightsError
-from modelio.program import Program
-from modelio.state import leaves, tensor_leaves
+from modelio.model.program import Program
+from modelio.state.tree import leaves, tensor_leaves
 
 _SHOWN_VALUES = 1000
 
@@ -75,7 +64,7 @@ def command(
 
 
 def _inference_part(program: Program, outputs: tuple[str, ...] | None = None) -> Program:
-    from modelio.converters.for_inference import for_inference
+    from modelio.converters.flow.for_inference import for_inference
 
     part = for_inference(program, outputs)
     part.path = program.path
@@ -84,7 +73,7 @@ def _inference_part(program: Program, outputs: tuple[str, ...] | None = None) ->
 
 def _as_it_runs(program: Program) -> Program:
     """What `run` and `export` make of a training program; any other program as it is."""
-    from modelio.converters.for_inference import is_training_program
+    from modelio.converters.flow.for_inference import is_training_program
 
     try:
         return _inference_part(program) if is_training_program(program) else program
@@ -94,7 +83,7 @@ def _as_it_runs(program: Program) -> Program:
 
 def _unsupported(program: Program) -> tuple[dict[str, str], str | None]:
     """The ops that cannot run, and why that could not be found out, if it could not."""
-    from modelio.converters.support import unsupported_ops
+    from modelio.converters.onnx.lowering.support import unsupported_ops
 
     if not program.outputs:
         return {}, "the program has no outputs; choose some with --outputs"
@@ -107,7 +96,7 @@ def _unsupported(program: Program) -> tuple[dict[str, str], str | None]:
 
 
 def _describe_model(program: Program, as_json: bool) -> None:
-    from modelio.converters import describe
+    from modelio.converters.describe import summary as describe
 
     totals, ops = describe.parameter_totals(program), describe.op_counts(program)
     runnable = _as_it_runs(program)
@@ -150,7 +139,7 @@ def _totals(tensors: int, values: int, bytes: int) -> str:
 
 
 def _list_variables(program: Program, as_json: bool) -> None:
-    from modelio.converters.describe import variables
+    from modelio.converters.describe.summary import variables
 
     found = variables(program)
     if as_json:
@@ -186,13 +175,13 @@ def _describe_checkpoint(path: Path, as_json: bool, *, everything: bool) -> None
 
 
 def _checkpoint_value(path: Path, name: str) -> Any:
-    from modelio.state_edit import find
+    from modelio.state.edit import find
 
     return find(read_state(path), name).value
 
 
 def _parameter(program: Program, name: str) -> np.ndarray:
-    from modelio.converters.edit import parameter_name
+    from modelio.converters.edit.verbs import parameter_name
 
     return program.params[parameter_name(program, name)]
 

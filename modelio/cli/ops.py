@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from modelio.cli.common import PATH, echo_json, echo_table, json_option, params_option
+from modelio.cli.shared.options import PATH, json_option, params_option
+from modelio.cli.shared.output import echo_json, echo_table
 
 
 @click.command("ops")
@@ -15,7 +16,7 @@ from modelio.cli.common import PATH, echo_json, echo_table, json_option, params_
 @json_option
 def command(model: Path | None, params: Path | None, as_json: bool) -> None:
     """Say for each op, or for each op of MODEL, whether it runs, exports to ONNX and has CUDA kernels."""
-    from modelio.converters.op_status import all_ops, ops_of
+    from modelio.converters.describe.op_status import all_ops, ops_of
     from modelio.formats import load
 
     if model is None:

@@ -8,13 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from modelio.cli.common import PATH, force_option, params_option, safe
-from modelio.cli.running import device_options, fetch_options, image_options, input_option, read_inputs, stoppable
+from modelio.cli.shared.options import PATH, force_option, params_option
+from modelio.cli.shared.output import safe
+from modelio.cli.shared.running import (
+    device_options,
+    fetch_options,
+    image_options,
+    input_option,
+    read_inputs,
+    stoppable,
+)
 from modelio.errors import ModelioError, ModelioWarning
 
 if TYPE_CHECKING:
-    from modelio.infer.labels import Labels
-    from modelio.program import Program
+    from modelio.infer.images.labels import Labels
+    from modelio.model.program import Program
 
 
 @click.command("run")
@@ -43,10 +51,10 @@ def command(
     """Run MODEL and print a digest of each output."""
     import numpy as np
 
-    from modelio.cli.digest import echo_digest
+    from modelio.cli.shared.digest import echo_digest
     from modelio.formats import load
     from modelio.formats.atomic import check_destination
-    from modelio.infer.output_files import write_outputs
+    from modelio.infer.data.output_files import write_outputs
     from modelio.infer.predictor import Predictor
 
     if output:
@@ -67,8 +75,8 @@ def command(
 
 
 def _labels(program: Program) -> Labels | None:
-    from modelio.infer.labels import read_labels
-    from modelio.infer.yml_file import find_yml
+    from modelio.infer.images.labels import read_labels
+    from modelio.infer.images.yml_file import find_yml
 
     yml = find_yml(program)
     try:

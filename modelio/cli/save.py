@@ -11,18 +11,19 @@ from typing import Any
 import click
 import numpy as np
 
-from modelio import state_edit
-from modelio.cli.common import PATH, ListsCommand, force_option, format_shape, params_option, safe
-from modelio.cli.reporting import termination_as_interrupt
-from modelio.converters import edit
-from modelio.converters.saving import destination_format, own_file_or, save
+from modelio.cli.shared.errors import termination_as_interrupt
+from modelio.cli.shared.options import PATH, ListsCommand, force_option, params_option
+from modelio.cli.shared.output import format_shape, safe
+from modelio.converters.edit import verbs
+from modelio.converters.retarget.saving import destination_format, own_file_or, save
 from modelio.errors import FormatError, ModelioError
-from modelio.formats.checkpoint import is_checkpoint, read_state, save_state
+from modelio.formats.checkpoints.files import is_checkpoint, read_state, save_state
 from modelio.formats.locate import as_path
 from modelio.formats.numpy_files import DAMAGE
 from modelio.formats.reading import attach_weights, file_errors, read_structure
 from modelio.formats.weights import MissingWeightsError
-from modelio.program import Program
+from modelio.model.program import Program
+from modelio.state import edit as state_edit
 
 
 def _pairs(_context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
@@ -145,7 +146,7 @@ def command(source: Path, destination: Path, params: Path | None, force: bool, *
         destination = own_file_or(destination, program)
         program = _set_in_model(program, edits, changes)
         if to_checkpoint:
-            from modelio.converters.edit_weights import as_state
+            from modelio.converters.edit.weights import as_state
 
             _save_checkpoint(as_state(program, destination), destination, edits, force, changes)
             if program.outputs and program.layout.info is None:
@@ -170,20 +171,20 @@ def _load(source: Path, params: Path | None, edits: _Edits) -> Program:
 
 def _set_in_model(program: Program, edits: _Edits, changes: list[str]) -> Program:
     if edits.weights:
-        from modelio.converters.edit_weights import put_weights
+        from modelio.converters.edit.weights import put_weights
 
         changes += put_weights(program, read_state(edits.weights), str(edits.weights))
     for name, text in edits.values.items():
-        changes += edit.set_value(program, name, _value(text))
+        changes += verbs.set_value(program, name, _value(text))
     if edits.rate is not None:
-        changes += edit.set_learning_rate(program, edits.rate)
+        changes += verbs.set_learning_rate(program, edits.rate)
     if edits.for_inference or edits.outputs:
-        from modelio.converters.for_inference import for_inference
+        from modelio.converters.flow.for_inference import for_inference
 
         program = for_inference(program, outputs=list(edits.outputs) or None)
         changes.append(f"kept what inference needs for {', '.join(spec.name for spec in program.outputs)}")
     if edits.shapes:
-        from modelio.converters.reshape import with_input_shapes
+        from modelio.converters.edit.reshape import with_input_shapes
 
         program = with_input_shapes(program, edits.shapes)
         changes += [f"set the shape of {name}: {format_shape(shape)}" for name, shape in edits.shapes.items()]
@@ -192,13 +193,13 @@ def _set_in_model(program: Program, edits: _Edits, changes: list[str]) -> Progra
 
 def _save_model(program: Program, destination: Path, edits: _Edits, force: bool, changes: list[str]) -> None:
     for name in edits.drops:
-        changes += edit.drop(program, name)
+        changes += verbs.drop(program, name)
     for dtype, target in edits.dtype_targets():
-        changes += edit.set_dtype(program, dtype, target)
+        changes += verbs.set_dtype(program, dtype, target)
     for old, new in edits.renames.items():
-        changes += edit.rename(program, old, new)
+        changes += verbs.rename(program, old, new)
     if edits.strip:
-        changes += edit.strip(program)
+        changes += verbs.strip(program)
     save(program, destination, overwrite=force)
 
 

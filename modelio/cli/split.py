@@ -8,21 +8,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from modelio.cli.common import (
-    PATH,
-    ListsCommand,
-    echo_table,
-    force_option,
-    format_size,
-    params_option,
-    safe,
-    spec_row,
-)
-from modelio.cli.reporting import termination_as_interrupt
+from modelio.cli.shared.errors import termination_as_interrupt
+from modelio.cli.shared.options import PATH, ListsCommand, force_option, params_option
+from modelio.cli.shared.output import echo_table, format_size, safe, spec_row
 from modelio.errors import ModelioError
 
 if TYPE_CHECKING:
-    from modelio.program import Program
+    from modelio.model.program import Program
 
 _PART = re.compile(r"part_\d+(\.(json|pdmodel|pdiparams|pdiparams\.info))?")
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import click
 
-from modelio.cli.common import PATH, force_option, safe
-from modelio.cli.tracing import convert, echo_report, passes, tracing_options
+from modelio.cli.shared.options import PATH, force_option
+from modelio.cli.shared.output import safe
+from modelio.cli.shared.tracing import convert, echo_report, passes, tracing_options
 
 
 @click.command("trace")

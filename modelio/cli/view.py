@@ -8,7 +8,8 @@ from pathlib import Path
 
 import click
 
-from modelio.cli.common import PATH, force_option, params_option, safe
+from modelio.cli.shared.options import PATH, force_option, params_option
+from modelio.cli.shared.output import safe
 
 
 @click.command("view")
@@ -18,7 +19,7 @@ from modelio.cli.common import PATH, force_option, params_option, safe
 @force_option
 def command(model: Path, output: Path | None, params: Path | None, force: bool) -> None:
     """Draw MODEL as one web page that works offline: layers, shapes, weights, and the places to cut."""
-    from modelio.converters.view import page_of
+    from modelio.converters.describe.view import page_of
     from modelio.formats.atomic import check_destination, write_bytes
     from modelio.formats.reading import attach_weights, read_structure
     from modelio.formats.weights import MissingWeightsError

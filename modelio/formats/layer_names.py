@@ -7,13 +7,13 @@ import warnings
 from typing import Any
 
 from modelio.errors import FormatError, ModelioWarning
-from modelio.program import Program
+from modelio.model.program import Program
 
 
 def _entries(program: Program) -> dict[str, Any]:
     if program.layout.info is None:
         return {}
-    from modelio.formats.checkpoint_unpickle import unpickle
+    from modelio.formats.checkpoints.unpickle import unpickle
 
     try:
         entries = unpickle(program.layout.info, f"The .pdiparams.info of {program.path or 'the model'}")
@@ -33,7 +33,7 @@ def info_after_rename(program: Program, old: str, new: str) -> bytes | None:
     entries = _entries(program)
     if old not in entries:
         return program.layout.info
-    from modelio.formats.checkpoint_pickle import write_pickle
+    from modelio.formats.checkpoints.pickle import write_pickle
 
     file = io.BytesIO()
     write_pickle({new if name == old else name: entry for name, entry in entries.items() if name != new}, file)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from modelio.errors import ModelioError, UnsupportedError
 from modelio.formats.limits import MAX_NESTING
 from modelio.formats.pir_values import decode_attr, decode_type, encode_attr, encode_type, expect
-from modelio.pir import PirAttr, PirBlock, PirOp, PirProgram, PirValue
+from modelio.model.pir import PirAttr, PirBlock, PirOp, PirProgram, PirValue
 
 NEWEST_VERSION = 4
 

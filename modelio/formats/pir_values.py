@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from modelio import dtypes
 from modelio.formats.limits import MAX_RANK
-from modelio.pir import PirAttr, PirType
+from modelio.model import dtypes
+from modelio.model.pir import PirAttr, PirType
 
 _TENSOR_KINDS = {"0.t_dtensor": "dense", "1.t_selected_rows": "selected_rows", "1.t_dense_tensor_array": "array"}
 _TENSOR_TAGS = {kind: tag for tag, kind in _TENSOR_KINDS.items()}

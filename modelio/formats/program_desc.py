@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from modelio import dtypes
-from modelio.desc import Attr, AttrType, BlockDesc, OpDesc, ProgramDesc, VarDesc, VarKind
 from modelio.errors import ModelioError
 from modelio.formats import framework_proto
 from modelio.formats.limits import MAX_NESTING, MAX_RANK
+from modelio.model import dtypes
+from modelio.model.desc import Attr, AttrType, BlockDesc, OpDesc, ProgramDesc, VarDesc, VarKind
 
 _FLAGS = ("persistable", "need_check_feed", "is_parameter", "stop_gradient")
 _KINDS = {int(kind): kind for kind in VarKind}

@@ -14,7 +14,7 @@ from modelio.errors import FormatError, ModelioError, UnsupportedError
 from modelio.formats import locate, pir_json, program_desc, weights
 from modelio.formats.detect import PROGRAMS, Kind, sniff, wrong_kind
 from modelio.formats.limits import MAX_PROGRAM_BYTES
-from modelio.program import Layout, Program
+from modelio.model.program import Layout, Program
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
 Model: TypeAlias = "Program | str | os.PathLike[str]"
@@ -97,7 +97,7 @@ def attach_weights(program: Program, params: PathLike | None = None) -> None:
         if not source.exists():
             raise weights.MissingWeightsError(f"The weights of {program.path} are missing: {source} does not exist.")
         if not program.outputs and source.is_file() and sniff(source) is Kind.PICKLE:
-            from modelio.formats.training_state import attach_training_state
+            from modelio.formats.checkpoints.training_state import attach_training_state
 
             attach_training_state(program, source)
         elif source.is_dir():

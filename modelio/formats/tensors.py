@@ -15,11 +15,11 @@ from typing import BinaryIO
 
 import numpy as np
 
-from modelio import dtypes
 from modelio.errors import FormatError, UnsupportedError
 from modelio.formats import framework_proto
 from modelio.formats.limits import MAX_RANK
-from modelio.params import StoredTensor
+from modelio.model import dtypes
+from modelio.model.params import StoredTensor
 
 _CHUNK = 16 << 20
 _SMALL_FILE = 64 << 10

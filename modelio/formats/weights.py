@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from pathlib import Path
 
-from modelio.desc import ProgramDesc, VarKind
 from modelio.errors import FormatError, UnsupportedError
 from modelio.formats.detect import PROGRAMS, Kind, sniff, wrong_kind
 from modelio.formats.locate import variable_file
 from modelio.formats.tensors import Record, TensorReader
-from modelio.params import Params, ParamSpec
-from modelio.program import Program, TensorSpec
+from modelio.model.desc import ProgramDesc, VarKind
+from modelio.model.params import Params, ParamSpec
+from modelio.model.program import Program, TensorSpec
 
 CHECKPOINT_ADVICE = " To put a checkpoint into a model: modelio save MODEL DEST --weights CHECKPOINT"
 

@@ -6,13 +6,13 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from modelio.desc import ProgramDesc
 from modelio.errors import ModelioError
 from modelio.formats import atomic, locate, pir_json, program_desc, weights
 from modelio.formats.reading import PathLike, read_structure
 from modelio.formats.tensors import Record, write_record
-from modelio.params import Params
-from modelio.program import Program
+from modelio.model.desc import ProgramDesc
+from modelio.model.params import Params
+from modelio.model.program import Program
 
 
 def program_bytes(program: Program) -> bytes:
@@ -33,7 +33,7 @@ def write_program(program: Program, path: PathLike, overwrite: bool = False) -> 
             raise ModelioError(f"Cannot write a {suffix} program as {path}: convert it first.")
         path = path.parent / (path.name + suffix)
     if is_training:
-        from modelio.formats.training_state import write_training_program
+        from modelio.formats.checkpoints.training_state import write_training_program
 
         write_training_program(program, params, data, path, overwrite)
     else:

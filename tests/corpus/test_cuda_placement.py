@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from modelio.infer import cuda
-from tests.cases import DATA
-from tests.support import ROOT, suite
+from modelio.infer.ort import cuda
+from tests.helpers.cases import DATA
+from tests.helpers.support import ROOT, suite
 
 DETECTION_POST_PROCESSING = ("nms", "generate_proposals", "distribute_fpn_proposals", "collect_fpn_proposals")
 

@@ -2,8 +2,8 @@ import json
 from pathlib import Path
 
 import modelio
-from tests.cases import Case
-from tests.support import suite
+from tests.helpers.cases import Case
+from tests.helpers.support import suite
 
 
 def test_a_quantised_model_runs_on_integer_kernels(tmp_path):

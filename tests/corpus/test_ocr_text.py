@@ -3,8 +3,8 @@ import itertools
 import pytest
 
 import modelio
-from tests.cases import Case
-from tests.support import suite
+from tests.helpers.cases import Case
+from tests.helpers.support import suite
 
 
 @pytest.mark.parametrize("generation", ["v2", "v3"])

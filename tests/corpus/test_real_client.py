@@ -44,8 +44,8 @@ def test_rapidocr_reads_what_it_reads_under_paddle(monkeypatch):
 
 def test_the_calls_of_lac():
     from modelio import inference
-    from tests.cases import cases_in
-    from tests.support import suite
+    from tests.helpers.cases import cases_in
+    from tests.helpers.support import suite
 
     (case,) = (case for case in cases_in(suite("core")) if case.name == "v1/lac_seg")
     config = inference.AnalysisConfig(str(case.model))

@@ -3,8 +3,8 @@ import filecmp
 import pytest
 
 import modelio
-from tests.cases import cases_in
-from tests.support import suite
+from tests.helpers.cases import cases_in
+from tests.helpers.support import suite
 
 
 @pytest.mark.parametrize("name", ["core", "ops"])

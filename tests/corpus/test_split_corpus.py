@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import modelio
-from tests.cases import Case, cases_in
-from tests.chains import chained, reloaded
-from tests.support import suite
+from tests.helpers.cases import Case, cases_in
+from tests.helpers.chains import chained, reloaded
+from tests.helpers.support import suite
 
 INTERMEDIATES = ["gru_crf_lod", "per_variable_params", "ppocr_cls", "ppocrv4_det", "ppocrv4_rec"]
 

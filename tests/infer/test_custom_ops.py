@@ -3,12 +3,12 @@ import onnxruntime
 import pytest
 
 import modelio
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.builder import Builder
-from modelio.converters.onnx.graph import Lowered, Port, Tensor
-from modelio.converters.onnx.rules import all_rules
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.builder import Builder
+from modelio.converters.onnx.ir.graph import Lowered, Port, Tensor
+from modelio.converters.onnx.lowering.rules import all_rules
 from modelio.user_ops import USER_OPS
-from tests.build import legacy_program, run_lowered
+from tests.helpers.build import legacy_program, run_lowered
 
 X = np.float32([-2, 3])
 

@@ -8,9 +8,9 @@ import modelio
 from modelio.cli import main
 from modelio.infer.diff.structure import compare_structure
 from modelio.infer.diff.values import Tolerance, compare_states, tensor_difference
-from tests.build import legacy_program
-from tests.cases import case
-from tests.models import report as model_report
+from tests.helpers.build import legacy_program
+from tests.helpers.cases import case
+from tests.helpers.models import report as model_report
 
 
 def diff(*arguments):

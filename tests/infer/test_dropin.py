@@ -5,10 +5,10 @@ import pytest
 
 import modelio
 from modelio import inference
-from modelio.infer import cuda
-from tests.build import legacy_program
-from tests.cases import case
-from tests.support import ROOT
+from modelio.infer.ort import cuda
+from tests.helpers.build import legacy_program
+from tests.helpers.cases import case
+from tests.helpers.support import ROOT
 
 FILES = [ROOT / "examples/digits/model.json", ROOT / "examples/digits/model.pdiparams"]
 IMAGES = np.random.default_rng(0).random((4, 1, 8, 8), "float32")

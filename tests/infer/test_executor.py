@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import modelio
-from tests import training
-from tests.build import run_op
-from tests.cases import DATA, unpacked
-from tests.support import ROOT
+from tests.helpers import training
+from tests.helpers.build import run_op
+from tests.helpers.cases import DATA, unpacked
+from tests.helpers.support import ROOT
 
 SAVED, RECORDED = (unpacked(DATA / name) for name in ("training.tar.xz", "training_runs.tar.xz"))
 BATCH = {"x": np.ones((4, 6), "float32"), "label": np.zeros((4, 1), "int64")}

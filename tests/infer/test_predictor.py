@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import modelio
-from modelio.infer import cuda, planning
-from tests.build import legacy_program
-from tests.cases import case
-from tests.support import ROOT
+from modelio.infer.ort import cuda
+from modelio.infer.plan import planning
+from tests.helpers.build import legacy_program
+from tests.helpers.cases import case
+from tests.helpers.support import ROOT
 
 WEIGHT = np.arange(3 * 400, dtype="float32").reshape(3, 400) / 100
 X = np.float32([[1, 2, 3], [4, 5, 6]])

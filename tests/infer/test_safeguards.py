@@ -12,11 +12,12 @@ import numpy as np
 import pytest
 
 import modelio
-from modelio.desc import Attr, AttrType, BlockDesc
-from modelio.infer import interrupts, trial_run
-from modelio.infer.session import plain_cause
-from tests.build import legacy_program
-from tests.models import cli, training_copy
+from modelio.infer import trial_run
+from modelio.infer.ort import interrupts
+from modelio.infer.ort.session import plain_cause
+from modelio.model.desc import Attr, AttrType, BlockDesc
+from tests.helpers.build import legacy_program
+from tests.helpers.models import cli, training_copy
 
 
 def shifted(value, size):

@@ -5,7 +5,7 @@ import numpy as np
 
 from modelio.converters.dygraph.kinds import KINDS
 from modelio.findings import ConversionError, Finding, Report
-from tests.support import ROOT
+from tests.helpers.support import ROOT
 
 FINDING = Finding("kind", "error", "bad", "net.py", 7, "x = '\x1b[2J'", "harm", "remedy", {"x": np.array([np.nan])})
 

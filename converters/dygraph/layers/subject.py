@@ -14,13 +14,13 @@ import numpy as np
 import paddle
 from paddle.jit.dy2static.program_translator import ProgramTranslator, StaticFunction
 
-from modelio import dtypes
 from modelio.converters.dygraph.kinds import Suspect
 from modelio.converters.dygraph.layers import capture, hooks
 from modelio.converters.dygraph.patching import patched
 from modelio.converters.dygraph.source import Place
 from modelio.converters.dygraph.subject import Capture, Subject
 from modelio.errors import ModelioError
+from modelio.model import dtypes
 
 _TO_NUMPY = paddle.Tensor.numpy  # taken before the hooks replace it
 _MOST_ELEMENTS_HASHED = 4096

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from modelio import dtypes
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.builder import active
 from modelio.converters.onnx.gradients.movement import gather_gradient
 from modelio.converters.onnx.gradients.reverse import joint_derivative, operand, or_zeros, vjp, watch
-from modelio.converters.onnx.graph import Graph, Node, Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.builder import active
+from modelio.converters.onnx.ir.graph import Graph, Node, Tensor
+from modelio.model import dtypes
 
 
 def _replay(graph: Graph, given: dict[Tensor, Tensor], watched: Sequence[Tensor] = ()) -> list[Tensor]:

@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import numerics
 from modelio.converters.onnx.gradients.reverse import derivative, operand, optional_operand
-from modelio.converters.onnx.graph import Node, Shape, Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Node, Shape, Tensor
+from modelio.converters.onnx.library import numerics
 
 
 def unbroadcast(dy: Tensor, x: Tensor, others: Sequence[Shape | None]) -> Tensor:

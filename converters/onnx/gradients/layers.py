@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import windows
 from modelio.converters.onnx.gradients.elementwise import to_operand, unbroadcast
 from modelio.converters.onnx.gradients.movement import add_at_places
 from modelio.converters.onnx.gradients.reverse import derivative, operand, optional_operand, respelled
-from modelio.converters.onnx.graph import Node, Tensor
-from modelio.converters.onnx.unrolled import as_loop
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Node, Tensor
+from modelio.converters.onnx.library import windows
+from modelio.converters.onnx.library.unrolled import as_loop
 
 _MOST_SLICES = 16  # a longer kernel is unfolded by one Gather
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from modelio import dtypes
-from modelio.canonical import Canonical, Op, Value
-from modelio.converters.normalize.pruning import prune
-from modelio.converters.onnx import emit as g
+from modelio.converters.canonical.ir import Canonical, Op, Value
+from modelio.converters.canonical.pruning import prune
 from modelio.converters.onnx.gradients.overrides import override_of
 from modelio.converters.onnx.gradients.reverse import detach, or_zeros, vjp, watch
-from modelio.converters.onnx.graph import Lowered, Tensor
-from modelio.converters.onnx.lower import Lowering
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Lowered, Tensor
+from modelio.converters.onnx.lowering.lower import Lowering
 from modelio.errors import ModelioError
+from modelio.model import dtypes
 
 
 class Wanted(NamedTuple):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.folding import items_of
 from modelio.converters.onnx.gradients.elementwise import unbroadcast
 from modelio.converters.onnx.gradients.reverse import derivative, joint_derivative, operand, optional_operand, or_zeros
-from modelio.converters.onnx.graph import Node, Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.folding import items_of
+from modelio.converters.onnx.ir.graph import Node, Tensor
 
 
 def add_into(zeros: Tensor, indices: Tensor, values: Tensor, axis: int = 0) -> Tensor:

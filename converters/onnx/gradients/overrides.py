@@ -6,13 +6,12 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from modelio.canonical import Op
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.builder import active
+from modelio.converters.canonical.ir import Op
 from modelio.converters.onnx.gradients.elementwise import log_softmax, masked, to_operand
 from modelio.converters.onnx.gradients.reverse import detach, operand, with_gradient
-from modelio.converters.onnx.graph import Node, Tensor
-from modelio.converters.onnx.ops.reduction import axes_of
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.builder import active
+from modelio.converters.onnx.ir.graph import Node, Tensor
 
 # (op, its operands by name, its first result) -> that result with Paddle's gradient
 Override: TypeAlias = Callable[[Op, Mapping[str, Any], Tensor], Tensor]
@@ -113,7 +112,7 @@ def _every_extreme(op: Op, operands: Mapping[str, Any], y: Tensor) -> Tensor:
         if listed is None:
             g.refuse("its axes are computed by the model")
         x = operand(node)
-        axes = axes_of(x, listed.tolist())
+        axes = g.axes_of(x, listed.tolist())
         kept = [1 if axis in axes else g.dim(x, axis) for axis in range(x.rank)]
         hits = g.cast(g.equal(x, g.reshape(node.outputs[0], kept)), dy.dtype)
         return g.reshape(dy, kept) * (hits / g.reduce("Sum", hits, axes, True) if shares else hits)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias
 
-from modelio import dtypes
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.builder import active
-from modelio.converters.onnx.graph import Node, Tensor
-from modelio.converters.onnx.lower import OpError
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.builder import active
+from modelio.converters.onnx.ir.graph import Node, Tensor
+from modelio.converters.onnx.lowering.lower import OpError
 from modelio.errors import UnsupportedError
+from modelio.model import dtypes
 
 # (node, the gradient of its first result, n) -> the gradient of operand n, or None for zero
 Derivative: TypeAlias = Callable[[Node, Tensor, int], Tensor | None]

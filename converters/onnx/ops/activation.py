@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import numerics
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import numerics
+from modelio.converters.onnx.lowering.rules import rule
 
 
 def _is_double(x: Tensor) -> bool:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Operand, Tensor
-from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Operand, Tensor
+from modelio.converters.onnx.lowering.rules import rule
 
 
 def _cells(feature: Tensor) -> Tensor:

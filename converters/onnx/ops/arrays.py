@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from modelio.converters.onnx import arrays
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.arrays import Array, Listed, Stacked
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import arrays
+from modelio.converters.onnx.library.arrays import Array, Listed, Stacked
+from modelio.converters.onnx.lowering.rules import rule
 
 
 @rule("create_array", ignore=("dtype",))

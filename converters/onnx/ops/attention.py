@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Literal
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.lowering.rules import rule
 from modelio.converters.onnx.ops.fused import add_bias, normalized
 from modelio.converters.onnx.ops.normalization import DropoutMode, drop, widened
-from modelio.converters.onnx.rules import rule
 
 _SWAP_HEADS = [0, 2, 1, 3]  # between [batch, step, head, feature] and [batch, head, step, feature]
 _RANDOM_STATE = ("fixed_seed_offset", "rng_name")

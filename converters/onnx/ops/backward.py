@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from modelio.converters.onnx import emit as g
 from modelio.converters.onnx.gradients import reverse
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.lowering.rules import rule
 
 
 @rule("gradient.watch")

@@ -6,11 +6,11 @@ import functools
 
 import numpy as np
 
-from modelio.converters.onnx import arrays, lod
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.arrays import Array
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import arrays, lod
+from modelio.converters.onnx.library.arrays import Array
+from modelio.converters.onnx.lowering.rules import rule
 
 
 @rule("gather_tree")

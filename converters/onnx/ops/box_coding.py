@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Literal
 
-from modelio.converters.onnx import boxes as geometry
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import lod
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.rules import rule
-from modelio.converters.onnx.suppression import NOTHING, greedy_pairs
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import boxes as geometry
+from modelio.converters.onnx.library import lod
+from modelio.converters.onnx.library.suppression import NOTHING, greedy_pairs
+from modelio.converters.onnx.lowering.rules import rule
 
 
 @rule("box_coder")

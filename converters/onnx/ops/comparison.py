@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from modelio import dtypes
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import numerics
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import numerics
+from modelio.converters.onnx.lowering.rules import rule
+from modelio.model import dtypes
 
 
 def compare(x: Tensor, y: Tensor, *, onnx_op: str) -> Tensor:

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
 
-from modelio import dtypes
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import numerics
-from modelio.converters.onnx.graph import Complex, Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Complex, Tensor
+from modelio.converters.onnx.library import numerics
+from modelio.converters.onnx.lowering.rules import complex_rule, lift_to_complex, rule
 from modelio.converters.onnx.ops import comparison, einsum, elementwise, linalg, matmul, reduction
-from modelio.converters.onnx.rules import complex_rule, lift_to_complex, rule
+from modelio.model import dtypes
 
 Number: TypeAlias = Tensor | Complex
 
@@ -190,7 +190,7 @@ def cumprod(x: Complex, *, dim: int) -> Complex:
 
 @complex_rule("prod")
 def prod(x: Complex, axis: list[int], *, keepdim: bool, reduce_all: bool) -> Complex:
-    x = _each(lambda part: reduction.as_columns(part, reduction.axes_of(part, axis, reduce_all), keepdim), x)
+    x = _each(lambda part: reduction.as_columns(part, g.axes_of(part, axis, reduce_all), keepdim), x)
     factors = Complex(g.pad(x.real, {0: (1, 0)}, 1), g.pad(x.imag, {0: (1, 0)}))
     return _each(lambda part: g.gather(part, -1), _running_product(factors, 0))
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import windows
-from modelio.converters.onnx.emit import Size
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.rules import rule
-from modelio.converters.onnx.windows import Layout, PaddingAlgorithm
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.emit import Size
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import windows
+from modelio.converters.onnx.library.windows import Layout, PaddingAlgorithm
+from modelio.converters.onnx.lowering.rules import rule
 
 
 def _fixed(sizes: list[Size]) -> list[int] | None:

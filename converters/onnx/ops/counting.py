@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from modelio import dtypes
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.lowering.rules import rule
 from modelio.converters.onnx.ops.scattering import count_of, scatter_elements
-from modelio.converters.onnx.rules import rule
+from modelio.model import dtypes
 
 _OPTIONAL_RESULTS = ("return_index", "return_inverse", "return_counts")
 

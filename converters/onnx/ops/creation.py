@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from modelio import dtypes
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Complex, Operand, Tensor
-from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Complex, Operand, Tensor
+from modelio.converters.onnx.lowering.rules import rule
+from modelio.model import dtypes
 
 _PART_DTYPES = {"complex64": "float32", "complex128": "float64"}
 

@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from modelio import dtypes
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import numerics
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import numerics
+from modelio.converters.onnx.lowering.rules import rule
+from modelio.model import dtypes
 
 
 @rule("cumsum")

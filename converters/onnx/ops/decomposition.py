@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Complex, Shape, Tensor
-from modelio.converters.onnx.ops.matmul import transposed
-from modelio.converters.onnx.rules import complex_rule, rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Complex, Shape, Tensor
+from modelio.converters.onnx.library.matrices import transposed
+from modelio.converters.onnx.lowering.rules import complex_rule, rule
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

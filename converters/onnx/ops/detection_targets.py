@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from modelio.converters.onnx import boxes as geometry
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import lod
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.rules import rule
-from modelio.converters.onnx.suppression import flat, mask_at, top
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import boxes as geometry
+from modelio.converters.onnx.library import lod
+from modelio.converters.onnx.library.suppression import flat, mask_at, top
+from modelio.converters.onnx.lowering.rules import rule
 
 _TIE = 1e-5  # overlaps this close count as equal
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from functools import partial
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Operand, Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Operand, Tensor
+from modelio.converters.onnx.lowering.rules import rule
 from modelio.converters.onnx.ops.indexing import where
 from modelio.converters.onnx.ops.reshaping import merge_axes
 from modelio.converters.onnx.ops.scattering import scatter_slices
-from modelio.converters.onnx.rules import rule
 
 
 def _offsets(rows: g.Size, columns: g.Size) -> Tensor:

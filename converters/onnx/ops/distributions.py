@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from modelio import dtypes
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import randomness
-from modelio.converters.onnx.graph import Operand, Tensor
-from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Operand, Tensor
+from modelio.converters.onnx.library import randomness
+from modelio.converters.onnx.lowering.rules import rule
+from modelio.model import dtypes
 
 
 def _uniform(sizes: g.Sizes, low: Operand, high: Operand, seed: int, dtype: str) -> Tensor:

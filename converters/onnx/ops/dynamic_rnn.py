@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from modelio.converters.onnx import arrays, lod
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.arrays import Array
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import arrays, lod
+from modelio.converters.onnx.library.arrays import Array
+from modelio.converters.onnx.lowering.rules import rule
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import numerics
-from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import numerics
+from modelio.converters.onnx.lowering.rules import rule
 from modelio.converters.onnx.ops.matmul import main_diagonal
-from modelio.converters.onnx.rules import rule
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ import operator
 
 import numpy as np
 
-from modelio import dtypes
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import numerics
-from modelio.converters.onnx.graph import Complex, Tensor
-from modelio.converters.onnx.numerics import promote
-from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Complex, Tensor
+from modelio.converters.onnx.library import numerics
+from modelio.converters.onnx.library.numerics import promote
+from modelio.converters.onnx.lowering.rules import rule
+from modelio.model import dtypes
 
 
 @rule("legacy.align")

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Literal, TypeAlias
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import numerics
-from modelio.converters.onnx.graph import Complex, Tensor
-from modelio.converters.onnx.rules import complex_rule, rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Complex, Tensor
+from modelio.converters.onnx.library import numerics
+from modelio.converters.onnx.lowering.rules import complex_rule, rule
 
 Normalization: TypeAlias = Literal["backward", "forward", "ortho"]
 # Up to here a matrix product beats ONNX Runtime's DFT, which also has no CUDA kernel.

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Literal
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library.windows import Layout, PaddingAlgorithm, channels_last
+from modelio.converters.onnx.lowering.rules import rule
 from modelio.converters.onnx.ops.convolution import conv
 from modelio.converters.onnx.ops.elementwise import align
 from modelio.converters.onnx.ops.normalization import DropoutMode, drop, layer_norm, root_mean_square_norm
 from modelio.converters.onnx.ops.quantization import RoundType, round_half_away
-from modelio.converters.onnx.rules import rule
-from modelio.converters.onnx.windows import Layout, PaddingAlgorithm, channels_last
 
 
 def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.lowering.rules import rule
 from modelio.converters.onnx.ops.reshaping import along, broadcast_sizes
-from modelio.converters.onnx.rules import rule
 
 
 def as_index(index: Tensor) -> Tensor:

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
-from modelio import dtypes
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import windows
-from modelio.converters.onnx.emit import Size
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.rules import rule
-from modelio.converters.onnx.windows import Layout
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.emit import Size
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import windows
+from modelio.converters.onnx.library.windows import Layout
+from modelio.converters.onnx.lowering.rules import rule
+from modelio.model import dtypes
 
 Method = Literal["nearest", "linear", "bilinear", "trilinear", "bicubic"]
 _MAX_EXACT_REPEAT = 40  # at 41, Paddle's float32 ratio starts to pick the element before

@@ -7,11 +7,12 @@ from typing import Literal
 
 import numpy as np
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import matrices, numerics
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.ops.matmul import main_diagonal, transposed
-from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import matrices, numerics
+from modelio.converters.onnx.library.matrices import transposed
+from modelio.converters.onnx.lowering.rules import rule
+from modelio.converters.onnx.ops.matmul import main_diagonal
 
 
 def _wide(x: Tensor) -> Tensor:

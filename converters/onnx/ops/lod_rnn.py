@@ -7,11 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from modelio.converters.onnx import cells, lod
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.cells import Activation
-from modelio.converters.onnx.graph import Node, Tensor
-from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Node, Tensor
+from modelio.converters.onnx.library import cells, lod
+from modelio.converters.onnx.library.cells import Activation
+from modelio.converters.onnx.lowering.rules import rule
 
 _LSTM_ORDER = (1, 3, 2, 0)  # Paddle has candidate, input, forget, output; ONNX input, output, forget, candidate
 _QUANTIZED = ("use_seq", "force_fp32_output", "scale_data", "shift_data", "scale_weights")  # read by oneDNN only

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import windows
-from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import windows
+from modelio.converters.onnx.lowering.rules import rule
 from modelio.converters.onnx.ops.normalization import widened
-from modelio.converters.onnx.rules import rule
 
 _LOG_OF_ZERO = -1e20  # Paddle's stand-in for minus infinity
 _WIDEST_LOGIT_GAP = 64  # Paddle's softmax raises lower logits to this far below the largest

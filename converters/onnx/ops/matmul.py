@@ -6,17 +6,13 @@ import functools
 import operator
 from typing import Literal
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import numerics
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import numerics
+from modelio.converters.onnx.library.matrices import transposed
+from modelio.converters.onnx.lowering.rules import rule
 
 _FIRST_AXIS_OF_THREE = 9  # how `cross` saves an axis that was not given
-
-
-def transposed(x: Tensor) -> Tensor:
-    """Swap the last two axes. A vector stays as it is."""
-    return g.move_axis(x, -1, -2) if x.rank > 1 else x
 
 
 def _times(x: Tensor, factor: float) -> Tensor:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Literal
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.lowering.rules import rule
 from modelio.converters.onnx.ops.counting import length_for, unique
 from modelio.converters.onnx.ops.indexing import checked_index
 from modelio.converters.onnx.ops.reshaping import repeated_positions
 from modelio.converters.onnx.ops.scattering import count_of, neutral, scatter_slices
-from modelio.converters.onnx.rules import rule
 
 Pool = Literal["SUM", "MEAN", "MAX", "MIN"]
 Message = Literal["ADD", "MUL"]

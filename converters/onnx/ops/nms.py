@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from modelio.converters.onnx import boxes as geometry
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import lod
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.rules import rule
-from modelio.converters.onnx.suppression import NOTHING, best_of_image, candidates, flat, mask_at, survivors, top
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import boxes as geometry
+from modelio.converters.onnx.library import lod
+from modelio.converters.onnx.library.suppression import (
+    NOTHING,
+    best_of_image,
+    candidates,
+    flat,
+    mask_at,
+    survivors,
+    top,
+)
+from modelio.converters.onnx.lowering.rules import rule
 
 _BLOCK = 128  # rows of an overlap matrix that are held at once
 

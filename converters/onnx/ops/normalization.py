@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import windows
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.rules import rule
-from modelio.converters.onnx.windows import Layout
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import windows
+from modelio.converters.onnx.library.windows import Layout
+from modelio.converters.onnx.lowering.rules import rule
 
 DropoutMode = Literal["downgrade_in_infer", "downscale_in_infer", "upscale_in_train"]
 

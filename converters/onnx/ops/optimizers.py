@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.builder import active
-from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.builder import active
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.lowering.rules import rule
 from modelio.converters.onnx.ops.normalization import widened
-from modelio.converters.onnx.rules import rule
 
 Results: TypeAlias = tuple[Tensor | None, ...]
 _INERT = ("multi_precision", "min_row_size_to_use_multithread")

@@ -8,12 +8,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import windows
-from modelio.converters.onnx.emit import Size
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.rules import rule
-from modelio.converters.onnx.windows import Layout, PaddingAlgorithm, Pads
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.emit import Size
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import windows
+from modelio.converters.onnx.library.windows import Layout, PaddingAlgorithm, Pads
+from modelio.converters.onnx.lowering.rules import rule
 
 _EMPTY_MAXIMUM = float(np.finfo("float32").min)  # what Paddle gives for a window that is all padding
 

@@ -8,10 +8,10 @@ from typing import Literal
 
 import numpy as np
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import windows
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import windows
+from modelio.converters.onnx.lowering.rules import rule
 
 RoundType = Literal[0, 1]  # halves to even, or away from zero
 _TINY_SCALE = 1e-30

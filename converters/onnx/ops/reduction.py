@@ -6,20 +6,13 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from modelio import dtypes
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import numerics
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import numerics
+from modelio.converters.onnx.lowering.rules import rule
+from modelio.model import dtypes
 
 Reducer = Callable[[Tensor, list[int], bool], Tensor]
-
-
-def axes_of(x: Tensor, axis: list[int] | None, reduce_all: bool = False) -> list[int]:
-    """No axes means all of them."""
-    if reduce_all or not axis or x.rank == 0:
-        return list(range(x.rank))
-    return sorted({g.axis_of(x, one) for one in axis})
 
 
 def _count(x: Tensor, axes: list[int], dtype: str) -> Tensor:
@@ -33,13 +26,13 @@ def _where_chosen(x: Tensor, axis: int, chosen: Tensor, reducer: Reducer) -> Ten
 def _over(x: Tensor, axis: Tensor | list[int], keepdim: bool, reducer: Reducer) -> Tensor:
     """Reduce over axes that the model may compute."""
     if isinstance(axis, list):
-        return reducer(x, axes_of(x, axis), keepdim)
+        return reducer(x, g.axes_of(x, axis), keepdim)
     axis = g.ints(axis)
     if axis.const is not None:
-        return reducer(x, axes_of(x, axis.const.tolist()), keepdim)
+        return reducer(x, g.axes_of(x, axis.const.tolist()), keepdim)
     left, sizes = x.rank - len(g.entries(axis)), g.shape(x)
     if left <= 0:
-        return reducer(x, axes_of(x, None), keepdim)
+        return reducer(x, g.axes_of(x, None), keepdim)
     chosen = g.any_(g.equal(g.unsqueeze(axis % x.rank, 1), g.arange(x.rank)), 0)
     for one in range(x.rank):
         x = _where_chosen(x, one, g.gather(chosen, one), reducer)
@@ -109,12 +102,12 @@ def prod(x: Tensor, axis: Tensor, *, keepdim: bool, reduce_all: bool) -> Tensor:
 
 @rule("all")
 def all_true(x: Tensor, *, axis: list[int], keepdim: bool) -> Tensor:
-    return g.all_(x, axes_of(x, axis), keepdim)
+    return g.all_(x, g.axes_of(x, axis), keepdim)
 
 
 @rule("any")
 def any_true(x: Tensor, *, axis: list[int], keepdim: bool) -> Tensor:
-    return g.any_(x, axes_of(x, axis), keepdim)
+    return g.any_(x, g.axes_of(x, axis), keepdim)
 
 
 @rule("logsumexp")
@@ -125,7 +118,7 @@ def logsumexp(x: Tensor, *, axis: list[int], keepdim: bool, reduce_all: bool) ->
         kept = g.op("Log", g.reduce("Sum", g.op("Exp", x - top), axes, True)) + top
         return kept if keepdim else g.squeeze(kept, *axes)
 
-    axes = axes_of(x, axis, reduce_all)
+    axes = g.axes_of(x, axis, reduce_all)
     return numerics.evaluate(formula, x)
 
 
@@ -136,7 +129,7 @@ def _spread(x: Tensor, axes: list[int], keepdim: bool, correction: float) -> Ten
 
 @rule("var", ignore=("unbiased",))
 def var(x: Tensor, *, axis: list[int], keepdim: bool, correction: float) -> Tensor:
-    return numerics.evaluate(lambda x: _spread(x, axes_of(x, axis), keepdim, correction), x)
+    return numerics.evaluate(lambda x: _spread(x, g.axes_of(x, axis), keepdim, correction), x)
 
 
 @rule("std", ignore=("unbiased",))
@@ -174,12 +167,12 @@ def vector_norm(x: Tensor, order: float, axes: list[int], keepdim: bool) -> Tens
 
 @rule("p_norm", ignore=("epsilon",))
 def p_norm(x: Tensor, *, porder: float, axis: int, keepdim: bool, asvector: bool) -> Tensor:
-    return vector_norm(x, porder, axes_of(x, [axis], asvector), keepdim)
+    return vector_norm(x, porder, g.axes_of(x, [axis], asvector), keepdim)
 
 
 @rule("frobenius_norm")
 def frobenius_norm(x: Tensor, axis: list[int], *, keep_dim: bool, reduce_all: bool) -> Tensor:
-    return vector_norm(x, 2, axes_of(x, axis, reduce_all), keep_dim)
+    return vector_norm(x, 2, g.axes_of(x, axis, reduce_all), keep_dim)
 
 
 @rule("l1_norm")
@@ -201,7 +194,7 @@ def norm(x: Tensor, *, axis: int, epsilon: float) -> tuple[Tensor, Tensor]:
 @rule("dist")
 def dist(x: Tensor, y: Tensor, *, p: float) -> Tensor:
     gap = x - y
-    return vector_norm(gap, p, axes_of(gap, None), False)
+    return vector_norm(gap, p, g.axes_of(gap, None), False)
 
 
 @rule("renorm")

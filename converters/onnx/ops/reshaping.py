@@ -8,12 +8,12 @@ import itertools
 import operator
 from collections.abc import Callable, Sequence
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.builder import active
-from modelio.converters.onnx.folding import SizeOf, items_of, size_sources
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.inference import broadcast
-from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.builder import active
+from modelio.converters.onnx.ir.folding import SizeOf, items_of, size_sources
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.ir.type_inference import broadcast
+from modelio.converters.onnx.lowering.rules import rule
 from modelio.errors import UnsupportedError
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Literal
 
-from modelio.converters.onnx import cells
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import cells
+from modelio.converters.onnx.lowering.rules import rule
 from modelio.converters.onnx.ops.normalization import drop
-from modelio.converters.onnx.rules import rule
 
 # Where Paddle has each of ONNX's gates.
 _GATE_ORDER = {"LSTM": (0, 3, 1, 2), "GRU": (1, 0, 2), "RNN_TANH": (0,), "RNN_RELU": (0,)}

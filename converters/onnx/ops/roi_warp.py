@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from modelio.converters.onnx import boxes as geometry
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import boxes as geometry
+from modelio.converters.onnx.lowering.rules import rule
 from modelio.converters.onnx.ops.roi import image_numbers
-from modelio.converters.onnx.rules import rule
 
 _SLACK = 1e-4  # within which Paddle takes a point to lie on an edge
 

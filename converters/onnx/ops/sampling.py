@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Literal
 
-from modelio import dtypes
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import randomness
-from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import randomness
+from modelio.converters.onnx.lowering.rules import rule
 from modelio.converters.onnx.ops.counting import unique
 from modelio.converters.onnx.ops.indexing import checked_index, take_along_axis
 from modelio.converters.onnx.ops.reshaping import merge_axes, repeated_positions
 from modelio.converters.onnx.ops.scattering import count_of
 from modelio.converters.onnx.ops.sorting import argsort, searchsorted, topk
-from modelio.converters.onnx.rules import rule
+from modelio.model import dtypes
 
 
 def _first_reaching(totals: Tensor, marks: Tensor) -> Tensor:

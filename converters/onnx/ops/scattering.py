@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from modelio import dtypes
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.lowering.rules import rule
 from modelio.converters.onnx.ops.reshaping import broadcast_sizes
-from modelio.converters.onnx.rules import rule
+from modelio.model import dtypes
 
 
 def scatter_elements(x: Tensor, indices: Tensor, values: Tensor, axis: int, reduction: str | None = None) -> Tensor:

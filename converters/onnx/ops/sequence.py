@@ -6,10 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import lod
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import lod
+from modelio.converters.onnx.lowering.rules import rule
 
 PoolType = Literal["SUM", "AVERAGE", "SQRT", "MAX", "FIRST", "LAST"]
 

@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.folding import items_of
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.folding import items_of
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.lowering.rules import rule
 
 _UNBOUNDED = 2**31 - 1  # how Paddle saves an open end
 

@@ -7,12 +7,12 @@ from typing import Literal
 
 import numpy as np
 
-from modelio import dtypes
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.lowering.rules import rule
 from modelio.converters.onnx.ops.reshaping import along, merge_axes
 from modelio.converters.onnx.ops.scattering import scatter_elements
-from modelio.converters.onnx.rules import rule
+from modelio.model import dtypes
 
 
 def _take(x: Tensor, indices: Tensor, axis: int = -1) -> Tensor:

@@ -9,11 +9,11 @@ from functools import partial
 
 import numpy as np
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import numerics
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.numerics import polynomial
-from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import numerics
+from modelio.converters.onnx.library.numerics import polynomial
+from modelio.converters.onnx.lowering.rules import rule
 
 _BERNOULLI = dict(zip(range(2, 16, 2), (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)))
 _SHIFT = 12  # the asymptotic series are exact to float64 from here on

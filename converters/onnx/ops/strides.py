@@ -6,11 +6,11 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from modelio import dtypes
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.lowering.rules import rule
 from modelio.converters.onnx.ops.scattering import scatter_elements
-from modelio.converters.onnx.rules import rule
+from modelio.model import dtypes
 
 
 def _positions(x: Tensor, sizes: Sequence[int], strides: Sequence[int], byte_offset: int) -> Tensor:

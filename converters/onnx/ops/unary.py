@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from modelio import dtypes
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import numerics
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.numerics import atan, log1p
-from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import numerics
+from modelio.converters.onnx.library.numerics import atan, log1p
+from modelio.converters.onnx.lowering.rules import rule
+from modelio.model import dtypes
 
 
 def real_function(x: Tensor, *, onnx_op: str) -> Tensor:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Literal
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.boxes import round_away
-from modelio.converters.onnx.graph import Tensor
-from modelio.converters.onnx.rules import rule
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library.boxes import round_away
+from modelio.converters.onnx.lowering.rules import rule
 
 
 @rule("grid_sample")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Literal
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.lowering.rules import rule
 from modelio.converters.onnx.ops.fused import add_bias
 from modelio.converters.onnx.ops.quantization import RoundType, round_half_away
-from modelio.converters.onnx.rules import rule
 
 Arch = Literal[70, 75, 80, 86, 89, 90]
 GroupSize = Literal[-1, 64, 128]

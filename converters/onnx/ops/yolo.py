@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from modelio.converters.onnx import boxes as geometry
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Operand, Tensor
-from modelio.converters.onnx.rules import rule
-from modelio.converters.onnx.suppression import flat
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Operand, Tensor
+from modelio.converters.onnx.library import boxes as geometry
+from modelio.converters.onnx.library.suppression import flat
+from modelio.converters.onnx.lowering.rules import rule
 
 
 def _by_anchor(x: Tensor, anchor_count: int, class_num: int) -> Tensor:

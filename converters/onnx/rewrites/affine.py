@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Node, Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Node, Tensor
 from modelio.converters.onnx.rewrites.engine import View, operands
 
 AFFINE_OPS = "Add Sub Mul Div"

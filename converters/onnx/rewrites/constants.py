@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from modelio.converters.onnx import folding
-from modelio.converters.onnx.graph import Node, Tensor
+from modelio.converters.onnx.ir import folding
+from modelio.converters.onnx.ir.graph import Node, Tensor
 from modelio.converters.onnx.rewrites.engine import View, operands
 
 

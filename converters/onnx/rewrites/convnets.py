@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Node, Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Node, Tensor
 from modelio.converters.onnx.rewrites.affine import fixed_conv, is_unpadded
 from modelio.converters.onnx.rewrites.engine import View, operands
 

@@ -11,9 +11,9 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.builder import Builder, active
-from modelio.converters.onnx.graph import Graph, Node, Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.builder import Builder, active
+from modelio.converters.onnx.ir.graph import Graph, Node, Tensor
 
 Pattern: TypeAlias = "Callable[[Node, View], Tensor | list[Tensor] | None]"
 Patterns: TypeAlias = Sequence[tuple[str, Pattern]]  # the ops at which a pattern starts, spaced, and the pattern

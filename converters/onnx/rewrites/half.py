@@ -6,9 +6,9 @@ import re
 
 import numpy as np
 
-from modelio import dtypes
-from modelio.converters.onnx.builder import Builder
-from modelio.converters.onnx.graph import Graph, Node, Tensor
+from modelio.converters.onnx.ir.builder import Builder
+from modelio.converters.onnx.ir.graph import Graph, Node, Tensor
+from modelio.model import dtypes
 
 _HEAVY = frozenset("Conv ConvTranspose MatMul Gemm MultiHeadAttention".split())
 # Rules also use products for exact work, such as transforms and box arithmetic; those keep their precision.

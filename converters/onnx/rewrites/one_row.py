@@ -5,8 +5,8 @@ from __future__ import annotations
 import collections
 import heapq
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Node, Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Node, Tensor
 from modelio.converters.onnx.rewrites.engine import View, operands
 
 _ELEMENTWISE = frozenset("Add Sub Mul Div Relu Gelu Erf Tanh Sigmoid HardSigmoid LeakyRelu Sqrt Cast Neg".split())

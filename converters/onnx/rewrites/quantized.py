@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import windows
-from modelio.converters.onnx.graph import Node, Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Node, Tensor
+from modelio.converters.onnx.library import windows
 from modelio.converters.onnx.rewrites.engine import View, operands
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Node, Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Node, Tensor
 from modelio.converters.onnx.rewrites.affine import fixed_conv
 from modelio.converters.onnx.rewrites.engine import View, operands
 

@@ -12,8 +12,8 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import HOST_DOMAIN, Graph, Node
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import HOST_DOMAIN, Graph, Node
 from modelio.converters.retarget import paddle_ops as pd
 from modelio.errors import UnsupportedError
 

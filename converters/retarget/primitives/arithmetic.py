@@ -8,11 +8,11 @@ from functools import partial, reduce
 
 import numpy as np
 
-from modelio import dtypes
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
 from modelio.converters.retarget import paddle_ops as pd
 from modelio.converters.retarget.primitives import primitive
+from modelio.model import dtypes
 
 # Significant bits, and the smallest normal and the largest number.
 _HALVES = {"float16": (11, 2.0**-14, 65504.0), "bfloat16": (8, 2.0**-126, (2 - 2.0**-7) * 2.0**127)}

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from modelio import dtypes
-from modelio.converters.onnx import arrays
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Graph, Node, Shape, Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Graph, Node, Shape, Tensor
+from modelio.converters.onnx.library import arrays
 from modelio.converters.retarget import paddle_ops as pd
 from modelio.converters.retarget.primitives import primitive
+from modelio.model import dtypes
 
 
 def _like(x: Tensor) -> Tensor:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
 from modelio.converters.retarget import paddle_ops as pd
 from modelio.converters.retarget.primitives import primitive
 from modelio.converters.retarget.primitives.shapes import constant_ints

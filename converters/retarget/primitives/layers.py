@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx import lod, windows
-from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.library import lod, windows
 from modelio.converters.retarget import paddle_ops as pd
 from modelio.converters.retarget.primitives import primitive
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from modelio.converters.onnx.graph import Node, Tensor
-from modelio.converters.onnx.unrolled import DEFAULT_ACTIVATIONS, as_loop
+from modelio.converters.onnx.ir.graph import Node, Tensor
+from modelio.converters.onnx.library.unrolled import DEFAULT_ACTIVATIONS, as_loop
 from modelio.converters.retarget.primitives import primitive
 
 

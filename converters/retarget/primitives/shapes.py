@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.folding import items_of, slice_of
-from modelio.converters.onnx.graph import Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.folding import items_of, slice_of
+from modelio.converters.onnx.ir.graph import Tensor
 from modelio.converters.retarget import paddle_ops as pd
 from modelio.converters.retarget.primitives import primitive
 

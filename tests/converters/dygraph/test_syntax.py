@@ -5,9 +5,9 @@ import ast
 import pytest
 
 import modelio
-from tests.support import ROOT
+from tests.helpers.support import ROOT
 
-CASES = ROOT / "tests/infer/verify/layer_cases"
+CASES = ROOT / "tests/infer/tracing/layer_cases"
 # Only a run shows these: they turn on types, on modes, or on which code Paddle converts.
 NEED_A_RUN = {
     "common.py": {"BranchDtypes", "TrainModeBatchNorm"},

@@ -9,9 +9,9 @@ from click.testing import CliRunner
 
 import modelio
 from modelio.cli import main
-from modelio.desc import Attr, AttrType
 from modelio.formats.writing import program_bytes
-from tests.models import FORMATS, cli, model_copy
+from modelio.model.desc import Attr, AttrType
+from tests.helpers.models import FORMATS, cli, model_copy
 
 
 def damaged(data, rng):

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import modelio
-from modelio.converters import edit
-from tests.models import FORMATS, cli, report, training_copy
+from modelio.converters.edit import verbs
+from tests.helpers.models import FORMATS, cli, report, training_copy
 
 CHECKPOINT = report("pdmodel").folder / "source.pdparams"
 
@@ -32,7 +32,7 @@ def test_every_unsupported_op_is_listed_as_plain_text(tmp_path):
     program = modelio.load(report("pdmodel").model)
     for op in program.ir.blocks[0].ops:
         op.type = {"relu": "my_relu", "softmax": "my_\x1b[31msoftmax"}.get(op.type, op.type)
-    edit.rename(program, "x", "[bold]x\n")
+    verbs.rename(program, "x", "[bold]x\n")
     modelio.save(program, tmp_path / "m.pdmodel")
     summary, _, unsupported = cli("load", tmp_path).stdout.partition("Unsupported ops: 2")
     assert "my_relu" in unsupported and "my_\\x1b[31msoftmax" in unsupported and "[bold]x\\n" in summary

@@ -10,8 +10,8 @@ from click.testing import CliRunner
 
 import modelio
 from modelio.cli import load, main
-from modelio.cli.common import echo_json, format_size, safe
-from tests.models import cli, report
+from modelio.cli.shared.output import echo_json, format_size, safe
+from tests.helpers.models import cli, report
 
 
 def completions(*words):
@@ -56,7 +56,7 @@ def test_load_imports_no_engine_and_is_quiet_when_its_reader_leaves():
         lines = process.stderr.read().splitlines()
     assert all(line.startswith("import time:") for line in lines), lines[-3:]
     imported = {line.rpartition("|")[2].strip() for line in lines}
-    assert "modelio.converters.support" in imported and not imported & {"onnx", "onnxruntime"}
+    assert "modelio.converters.onnx.lowering.support" in imported and not imported & {"onnx", "onnxruntime"}
 
 
 def test_formatting(capsys):

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import modelio
-from modelio.desc import Attr, AttrType, OpDesc
-from modelio.pir import PirAttr, PirOp, PirValue
-from tests.models import FORMATS, cli, contents, model_copy, report, training_copy
+from modelio.model.desc import Attr, AttrType, OpDesc
+from modelio.model.pir import PirAttr, PirOp, PirValue
+from tests.helpers.models import FORMATS, cli, contents, model_copy, report, training_copy
 
 CHECKPOINT = report("pdmodel").folder / "source.pdparams"
 

@@ -3,8 +3,8 @@ from click.testing import CliRunner
 
 import modelio
 from modelio.cli import main
-from tests.cases import case
-from tests.chains import chained
+from tests.helpers.cases import case
+from tests.helpers.chains import chained
 
 MODEL = case("edit_weights", "reports.tar.xz")
 

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import modelio
-from modelio.desc import Attr, AttrType, BlockDesc, OpDesc, ProgramDesc
 from modelio.formats import pir_json, program_desc
 from modelio.formats.limits import MAX_NESTING
-from modelio.pir import PirBlock, PirOp, PirProgram
-from tests.models import FORMATS, cli, model_copy, report
+from modelio.model.desc import Attr, AttrType, BlockDesc, OpDesc, ProgramDesc
+from modelio.model.pir import PirBlock, PirOp, PirProgram
+from tests.helpers.models import FORMATS, cli, model_copy, report
 
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
 HTML = b"\n<!DOCTYPE html>\n<html><body>Not found</body></html>"

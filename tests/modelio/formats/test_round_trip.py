@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 import modelio
-from modelio import dtypes, pir
-from modelio.desc import Attr, AttrType, BlockDesc, OpDesc, ProgramDesc, VarDesc, VarKind
 from modelio.formats import pir_json, program_desc, tensors
-from modelio.pir import PirAttr, PirBlock, PirOp, PirProgram, PirType, PirValue
-from modelio.program import Layout, Program, TensorSpec
-from tests.cases import DATA, cases_in
-from tests.models import FORMATS, contents, model_copy, report, training_copy
+from modelio.model import dtypes, pir
+from modelio.model.desc import Attr, AttrType, BlockDesc, OpDesc, ProgramDesc, VarDesc, VarKind
+from modelio.model.pir import PirAttr, PirBlock, PirOp, PirProgram, PirType, PirValue
+from modelio.model.program import Layout, Program, TensorSpec
+from tests.helpers.cases import DATA, cases_in
+from tests.helpers.models import FORMATS, contents, model_copy, report, training_copy
 
 
 def model_files(folder):

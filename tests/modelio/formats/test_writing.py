@@ -8,17 +8,17 @@ import numpy as np
 import pytest
 
 import modelio
-from modelio.converters import edit
+from modelio.converters.edit import verbs
 from modelio.formats import atomic, tensors, write_program, writing
-from modelio.program import Layout
-from tests.models import FORMATS, contents, model_copy, report
+from modelio.model.program import Layout
+from tests.helpers.models import FORMATS, contents, model_copy, report
 
 
 def changed(path):
     """The model with both its program and its weights changed, so that old and new files do not go together."""
     program = modelio.load(path)
-    edit.rename(program, "conv2d_0.w_0", "a")
-    edit.set_value(program, "a", 3)
+    verbs.rename(program, "conv2d_0.w_0", "a")
+    verbs.set_value(program, "a", 3)
     return program
 
 

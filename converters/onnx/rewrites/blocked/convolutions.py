@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import BLOCKED_DOMAIN, Node, Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import BLOCKED_DOMAIN, Node, Tensor
 from modelio.converters.onnx.rewrites import affine
 from modelio.converters.onnx.rewrites.blocked import winograd
 from modelio.converters.onnx.rewrites.blocked.layout import (

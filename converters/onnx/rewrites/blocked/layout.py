@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.builder import active
-from modelio.converters.onnx.graph import BLOCKED_DOMAIN, Graph, Node, Shape, Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.builder import active
+from modelio.converters.onnx.ir.graph import BLOCKED_DOMAIN, Graph, Node, Shape, Tensor
 
 TO_CHANNELS_FIRST = [0, 3, 1, 2]
 

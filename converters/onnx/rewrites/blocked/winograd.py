@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from modelio.converters.onnx import emit as g
-from modelio.converters.onnx.graph import Shape, Tensor
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Shape, Tensor
 from modelio.converters.onnx.rewrites.blocked.layout import Layout, blocked_op
 
 _ROWS = 4

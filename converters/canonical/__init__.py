@@ -1,0 +1,1 @@
+"""The canonical program: one pure SSA form for all three generations."""

@@ -1,0 +1,1 @@
+"""Reports on a model that change nothing."""

@@ -1,0 +1,51 @@
+"""What the translations of training programs share.
+
+A saved `*_grad` op becomes "gradient.vjp": the vector-Jacobian product of its forward op. That op reads its
+operands through "gradient.watch", so that its own part of the graph can be found again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from modelio.converters.canonical.ir import Block, Canonical, Op, Origin, Value
+
+GRAD = "@GRAD"
+WATCH, VJP = "gradient.watch", "gradient.vjp"
+NO_FORWARD_OP = "the program has no forward op that it is the gradient of"
+RANDOM_IN_BRANCH = "its branch draws random numbers"
+_RANDOM_OPS = ("dropout", "rrelu", "uniform", "gaussian", "gumbel", "bernoulli", "rand", "multinomial")
+
+
+@dataclass
+class Training:
+    """A whole program, with its backward and update ops."""
+
+    canonical: Canonical
+    updates: dict[str, Value]  # what a step leaves in each persistable variable that it writes
+    loss: Value | None  # what the saved backward ops start from
+    stopped: list[Value]  # what the user marked `stop_gradient`, although it comes from something trainable
+
+
+def is_gradient_op(op_type: str) -> bool:
+    return op_type.endswith(("_grad", "_grad2"))
+
+
+def watch_op(x: Value, origin: Origin) -> Op:
+    return Op(WATCH, {"x": x}, {"out": Value(x.name, x.dtype, x.shape, x.kind, x.lod_level)}, {}, origin)
+
+
+def vjp_op(xs: Sequence[Value], seeds: Sequence[tuple[Value, Value]], dxs: Sequence[Value], origin: Origin) -> Op:
+    """`seeds` pairs results with their gradients. One that nothing has written is zero."""
+    given = [(y, dy) for y, dy in seeds if dy.kind != "undefined"]
+    inputs = {"x": list(xs), "y": [y for y, _ in given], "dy": [dy for _, dy in given]}
+    return Op(VJP, dict(inputs), {"dx": list(dxs)}, {}, origin)
+
+
+def draws_random_numbers(ops: Sequence[Op]) -> bool:
+    """Whether running these ops again would give other results."""
+    return any(
+        any(word in op.type for word in _RANDOM_OPS) and not op.attrs.get("is_test")
+        for op in Block(ops=list(ops)).walk()
+    )

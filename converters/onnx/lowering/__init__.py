@@ -1,0 +1,1 @@
+"""The driver that takes a canonical program through the rules."""

@@ -1,0 +1,176 @@
+"""Drives the rules over a canonical program, and adds to their errors which op it was."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from modelio.converters.canonical.ir import Block, Canonical, Op, Slot, Value
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.builder import Builder
+from modelio.converters.onnx.ir.graph import Complex, Lowered, Port, Shape, Tensor
+from modelio.converters.onnx.library import lod
+from modelio.converters.onnx.lowering import control_flow, lod_flow
+from modelio.converters.onnx.lowering.rules import all_rules
+from modelio.converters.onnx.lowering.support import require_supported
+from modelio.errors import ModelioError, UnsupportedError
+from modelio.model import dtypes
+
+
+class OpError(UnsupportedError):
+    """A refusal that already names its op."""
+
+
+def lower(canonical: Canonical) -> Lowered:
+    """The ONNX graph of a canonical program. It may hold host nodes, which only a Predictor can run."""
+    lowering = Lowering(canonical)
+    with lowering.builder:
+        return lowering.finish(lowering.block(canonical.block), canonical.output_names)
+
+
+def recorded_shape(value: Value) -> Shape | None:
+    return None if value.shape is None else tuple(None if size < 0 else size for size in value.shape)
+
+
+class Lowering:
+    """`values` maps each canonical value so far to a Tensor, a Complex or whatever else its rule made of it."""
+
+    def __init__(self, canonical: Canonical, variable_params: Collection[str] = ()) -> None:
+        """`variable_params` become inputs of the graph, in place of constants."""
+        require_supported(canonical)
+        self.canonical = canonical
+        self.builder = Builder(generation=canonical.generation)
+        self.values: dict[Value, Any] = {}
+        self.params: dict[str, Any] = {}
+        self.inputs: list[Port] = []
+        self.settled_loops: dict[Any, Any] = {}  # or each level of nesting would double the work
+        with self.builder:
+            for value, levels in lod_flow.input_levels(canonical).items():
+                self.values[value] = self._input(value, levels)
+            for name in variable_params:
+                array = canonical.params[name]
+                self.params[name] = self._input(Value(name, array.dtype.name, array.shape), 0)
+
+    @functools.cached_property
+    def readers(self) -> dict[Value, list[Op | None]]:
+        """The ops that take each value, and None for each time that it is a block's result."""
+        found: dict[Value, list[Op | None]] = {value: [None] for value in self.canonical.block.results}
+        for op in self.canonical.block.walk():
+            for value in op.operands():
+                found.setdefault(value, []).append(op)
+            for value in (value for block in op.blocks for value in block.results):
+                found.setdefault(value, []).append(None)
+        return found
+
+    def _input(self, value: Value, levels: int) -> Any:
+        if value.dtype is None or value.kind != "tensor":
+            raise UnsupportedError(f"Input {value.name!r} is not a dense tensor, and only those can be fed.")
+        port = Port(value.name, value.dtype, recorded_shape(value), value.name, lod.names(value.name, levels))
+        offsets = tuple(Tensor("int64", (None,), name=name) for name in port.lod)
+        tensor = Tensor(value.dtype, port.shape, name=value.name, lod=offsets)
+        self.inputs.append(port)
+        self.builder.graph.inputs += [tensor, *offsets]
+        if not dtypes.is_complex(value.dtype):
+            return tensor
+        tensor.dtype, tensor.shape = _PART_DTYPES[value.dtype], (*tensor.dims, 2)
+        return Complex(g.gather(tensor, 0, -1), g.gather(tensor, 1, -1))
+
+    def read(self, value: Value) -> Any:
+        if value in self.values:
+            return control_flow.checked(value, self.values[value])
+        if value.const is not None:
+            return _constant(value.const)
+        if value.param is None:
+            return control_flow.unset(value)
+        if value.param not in self.params:
+            if value.param not in self.canonical.params:
+                g.refuse(f"the weights have no parameter {value.param!r}")
+            self.params[value.param] = _constant(self.canonical.params[value.param], value.param)
+        return self.params[value.param]
+
+    def read_slot(self, slot: Slot) -> Any:
+        return [self.read(value) for value in slot] if isinstance(slot, list) else slot and self.read(slot)
+
+    def block(self, block: Block) -> list[Any]:
+        """Lower a block whose arguments are in `values`, and return its results."""
+        for op in block.ops:
+            self.op(op)
+        return [self.read(value) for value in block.results]
+
+    def op(self, op: Op) -> None:
+        outer, self.builder.origin = self.builder.origin, op.origin
+        try:
+            self._bind(op, control_flow.lower_op(self, op) if control_flow.takes(self, op) else self.apply_rule(op))
+        except OpError:
+            raise
+        except ModelioError as error:
+            raise OpError(f"Cannot lower {op.origin}: {error}.") from error
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            raise OpError(f"Cannot lower {op.origin}: its operands or attributes are not valid ({error!r}).") from error
+        finally:
+            self.builder.origin = outer
+
+    def apply_rule(self, op: Op) -> tuple[Any, ...]:
+        operands = {name: self.read_slot(slot) for name, slot in op.inputs.items()}
+        flat = [item for slot in operands.values() for item in (slot if isinstance(slot, list) else [slot])]
+        found = all_rules(any(isinstance(item, Complex) for item in flat)).get(op.type)
+        if found is None:
+            g.refuse("it is not implemented for operands of this dtype")
+        made = found.apply(op, operands)
+        return lod_flow.share(op, operands, made if isinstance(made, tuple) else (made,))
+
+    def _bind(self, op: Op, results: tuple[Any, ...]) -> None:
+        for slot, made in zip(op.outputs.values(), results):
+            if slot is None or made is None:
+                continue
+            values = slot if isinstance(slot, list) else [slot]
+            items = made if isinstance(made, list) else [made]
+            if values and len(values) != len(items):
+                g.refuse(f"it gives {len(items)} tensors, but the file expects {len(values)}")
+            for value, item in zip(values, items):
+                self.values[value] = item
+                if op.blocks:
+                    continue  # the rank may differ between branches
+                if isinstance(item, Tensor) and item.shape is None and value.shape and len(value.shape) > 1:
+                    item.shape = (None,) * len(value.shape)  # recorded sizes go stale, but such ranks do not
+
+    def finish(self, results: Sequence[Any], names: Sequence[str]) -> Lowered:
+        """Make `results` the graph's outputs. Offsets come after all values."""
+        graph = self.builder.graph
+        taken = {tensor.name: tensor for tensor in graph.inputs}
+        ports = []
+        values: dict[str, Tensor] = {}
+        offsets: dict[str, Tensor] = {}
+        for name, result in zip(names, results):
+            tensor, dtype, shape = _output(name, result)
+            label = name
+            while label in values or taken.get(label, tensor) is not tensor:
+                label += "_"
+            ports.append(Port(name, dtype, shape, label, lod.names(label, len(tensor.lod))))
+            values[label] = tensor
+            offsets.update(zip(ports[-1].lod, tensor.lod))
+        graph.outputs = [*values.values(), *offsets.values()]
+        graph.drop_identities()
+        graph.prune()
+        return Lowered(graph, [*values, *offsets], self.inputs, ports, list(self.builder.warnings))
+
+
+_PART_DTYPES = {"complex64": "float32", "complex128": "float64"}
+
+
+def _constant(array: np.ndarray, param: str = "") -> Tensor | Complex:
+    if array.dtype.kind == "c":
+        return Complex(g.const(array.real), g.const(array.imag))
+    return Tensor(array.dtype.name, array.shape, array, name=param, is_param=True) if param else g.const(array)
+
+
+def _output(name: str, result: Any) -> tuple[Tensor, str, Shape | None]:
+    if isinstance(result, Complex):
+        dtype = "complex128" if result.real.dtype == "float64" else "complex64"
+        return g.stack([result.real, result.imag], -1), dtype, result.real.shape
+    if not isinstance(result, Tensor) or result.is_sequence:
+        raise UnsupportedError(f"Variable {name!r} is not a dense tensor, and only those can be fetched.")
+    return result, result.dtype, result.shape

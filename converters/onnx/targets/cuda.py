@@ -1,0 +1,28 @@
+"""Other spellings for nodes that ONNX Runtime has no CUDA kernel for, and would run on the CPU."""
+
+from __future__ import annotations
+
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Node, Tensor
+from modelio.converters.onnx.library.unrolled import DEFAULT_ACTIVATIONS, as_loop
+from modelio.converters.onnx.rewrites.engine import View, operands
+
+
+def recurrence_as_loop(node: Node, _view: View) -> list[Tensor] | None:
+    """cuDNN has neither peepholes, other activations, nor the GRU of Paddle 1.x, which resets before its product."""
+    usual = DEFAULT_ACTIVATIONS[node.op] * 2
+    activations = list(node.attrs.get("activations", usual))
+    has_peepholes = len(node.inputs) > 7
+    resets_first = node.op == "GRU" and not node.attrs.get("linear_before_reset")
+    return as_loop(node) if has_peepholes or resets_first or activations != usual[: len(activations)] else None
+
+
+def dequantize_as_arithmetic(node: Node, _view: View) -> Tensor | None:
+    """Weights with a scale per channel; ONNX Runtime then folds them as it loads."""
+    x, scale, *zero = operands(node)
+    if x.const is None or scale.rank != 1 or "block_size" in node.attrs:
+        return None
+    trailing = range(1, x.rank - node.attrs.get("axis", 1) % x.rank)
+    values = g.cast(x, scale.dtype)
+    values = values - g.unsqueeze(g.cast(zero[0], scale.dtype), *trailing) if zero else values
+    return values * g.unsqueeze(scale, *trailing)

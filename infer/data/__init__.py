@@ -1,0 +1,1 @@
+"""Feeds and results in files."""

@@ -1,0 +1,43 @@
+"""Plausible inputs for a model of which only the signature is known, for trial runs and timing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from modelio.model import dtypes
+from modelio.model.lod import LoDTensor
+from modelio.model.program import TensorSpec
+
+# Sizes for dynamic axes other than the batch: small ones first, then those that image models are built for.
+_SIZES = (64, 32, 8, 224, 320, 48, 640, 256, 512, 1, 2, 3, 4)
+MAX_BYTES = 2**30  # of the feeds whose shapes nobody asked for, counted as float64
+
+
+def candidates(
+    inputs: Sequence[TensorSpec], shapes: Mapping[str, Sequence[int]] | None = None
+) -> Iterator[dict[str, Any]]:
+    """Sets of feeds to try in turn, since a model need not accept every size of a dynamic axis."""
+    tried = []
+    for batch in (1, 2):
+        for size in _SIZES:
+            chosen = [(shapes or {}).get(spec.name) or _shape(spec, batch, size) for spec in inputs]
+            guessed = [shape for spec, shape in zip(inputs, chosen) if spec.name not in (shapes or {})]
+            if chosen not in tried and 8 * sum(map(math.prod, guessed)) <= MAX_BYTES:
+                tried.append(chosen)
+                yield {spec.name: _value(spec, shape) for spec, shape in zip(inputs, chosen)}
+
+
+def _shape(spec: TensorSpec, batch: int, size: int) -> list[int]:
+    guesses = [8 if spec.lod_level else batch, *([3] if len(spec.shape) == 4 else []), *[size] * len(spec.shape)]
+    return [guess if declared < 0 else declared for declared, guess in zip(spec.shape, guesses)]
+
+
+def _value(spec: TensorSpec, shape: Sequence[int]) -> Any:
+    # Ones are valid as token ids, lengths and counts alike; so are floats near one as scales.
+    values = np.random.default_rng(0).uniform(0.5, 1, shape) if dtypes.is_float(spec.dtype) else np.ones(shape)
+    values = np.asarray(values).astype(dtypes.to_numpy(spec.dtype))
+    return LoDTensor(values, [[0, 1]] * (spec.lod_level - 1) + [[0, shape[0]]]) if spec.lod_level else values

@@ -1,0 +1,1 @@
+"""From image files to feeds, and from outputs to labels."""

@@ -1,0 +1,1 @@
+"""ONNX Runtime. No other code imports it."""

@@ -1,0 +1,1 @@
+"""Takes the steps of a plan."""

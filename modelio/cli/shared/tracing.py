@@ -1,0 +1,106 @@
+"""What `modelio trace` and `modelio check` share."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from modelio.cli.shared.options import PATH, json_option
+from modelio.cli.shared.output import echo_json
+from modelio.errors import ModelioError
+
+if TYPE_CHECKING:
+    from modelio.converters.dygraph.spec import InputSpec
+    from modelio.findings import Report
+    from modelio.model.program import Program
+
+
+def _specs(_context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[InputSpec]:
+    from modelio.converters.dygraph.spec import InputSpec
+
+    specs = []
+    for text in texts:
+        name, *parts = text.split(":")
+        if not name or len(parts) not in (1, 2):
+            raise click.BadParameter(f"{text!r} is not NAME:DIMS:DTYPE, such as x:N,4:float32.", param=option)
+        try:
+            dims = [_dimension(size.strip()) for size in parts[0].strip("[]").split(",") if size.strip()]
+            specs.append(InputSpec(dims, parts[1] if len(parts) == 2 else "float32", name))
+        except (ValueError, ModelioError) as error:
+            raise click.BadParameter(f"in {text!r}, {error}", param=option) from None
+    return specs
+
+
+def _dimension(text: str) -> int | str | None:
+    if text in ("?", "None", "-1"):
+        return None
+    if not text.isidentifier() and not text.isdecimal():
+        raise ValueError(f"{text!r} is not a size, a name such as N, or ?")
+    return text if text.isidentifier() else int(text)
+
+
+def tracing_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    options = [
+        click.option(
+            "--input",
+            "-i",
+            "specs",
+            multiple=True,
+            metavar="NAME:DIMS:DTYPE",
+            callback=_specs,
+            help="An input, in order: x:N,4:float32, or n::int64 for a scalar. A letter or ? is a dynamic size.",
+        ),
+        click.option("--weights", type=PATH, metavar="FILE.pdparams", help="The layer's weights."),
+        click.option(
+            "--example",
+            "--examples",
+            "examples",
+            type=PATH,
+            multiple=True,
+            metavar="FILE.npz",
+            help="Real inputs, by name. Repeat it for more.",
+        ),
+        click.option("--strict", is_flag=True, help="Fail on warnings too."),
+        json_option,
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def convert(
+    target: str, specs: list[InputSpec], weights: Path | None, files: tuple[Path, ...]
+) -> tuple[Report, Program | None]:
+    from modelio.converters.dygraph.spec import InputSpec
+    from modelio.converters.dygraph.target import resolve, set_weights
+    from modelio.formats.checkpoints.files import load_state
+    from modelio.infer.tracing import prove, subject_of
+
+    if not specs and not files:
+        raise click.UsageError("Describe each input with --input, such as --input x:N,4:float32, or give an --example.")
+    examples = [load_state(file) for file in files]
+    if not specs:
+        if not isinstance(examples[0], dict):
+            raise ModelioError(f"{files[0]} does not name its arrays: describe the inputs with --input.")
+        specs = [InputSpec([None, *x.shape[1:]][: x.ndim], x.dtype, name) for name, x in examples[0].items()]
+    with contextlib.redirect_stdout(sys.stderr):  # what the user's file prints is not our result
+        model = resolve(target)
+        if weights is not None:
+            set_weights(model, load_state(weights), weights)
+        return prove(subject_of(model, specs), examples)
+
+
+def echo_report(report: Report, as_json: bool, **extra: Any) -> None:
+    if as_json:
+        echo_json(report.to_dict() | extra)
+    else:
+        click.echo(str(report))
+
+
+def passes(report: Report, strict: bool) -> bool:
+    return report.ok and not (strict and report.findings)

@@ -1,0 +1,138 @@
+"""A model as it was saved: one generation's own ops, and their weights."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from modelio.errors import ModelioError
+from modelio.model import pir
+from modelio.model.desc import ProgramDesc, VarDesc, VarKind
+from modelio.model.params import Params
+from modelio.model.pir import PirProgram, PirType
+
+FORMATS = ("fluid", "pdmodel", "json")
+
+# These give away a 2.x development build, which writes version 0.
+_OPS_SINCE_2 = frozenset(
+    {"matmul_v2", "flatten_contiguous_range", "expand_v2", "bilinear_interp_v2", "nearest_interp_v2", "top_k_v2", "rnn"}
+)
+
+
+@dataclass(frozen=True, slots=True)
+class TensorSpec:
+    """`shape` has -1 for a dynamic dimension. Shape or dtype is None only where the file records none."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    lod_level: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """How a model's files were arranged, so that saving it arranges them alike."""
+
+    program_file: str = "__model__"  # in a 1.x folder
+    weights_file: str | None = "__params__"  # in a 1.x folder; None is a file per variable
+    info: bytes | None = None  # the content of .pdiparams.info
+    optimizer_state: frozenset[str] | None = None  # of a training program: what its .pdopt held
+
+
+class Program:
+    """A loaded model: `inputs`, `outputs`, and `params`, a mapping whose arrays can be replaced."""
+
+    def __init__(
+        self,
+        ir: ProgramDesc | PirProgram,
+        params: Mapping[str, Any],
+        format: str,
+        *,
+        path: Path | None = None,
+        layout: Layout | None = None,
+    ) -> None:
+        self.ir = ir
+        self.params = params if isinstance(params, Params) else Params(params)
+        self.format = format
+        self.path = path
+        self.layout = layout or Layout()
+
+    @property
+    def generation(self) -> int:
+        """The major version of Paddle whose op semantics apply; 2 for any ProgramDesc written since 2.0."""
+        ir = self.ir
+        if isinstance(ir, PirProgram):
+            return 3
+        if ir.version:
+            return 2 if ir.version >= 2_000_000 else 1
+        if ir.op_versions is not None or any(op.type in _OPS_SINCE_2 for op in ir.blocks[0].ops[:256]):
+            return 2
+        return 2 if ir.version is None and self.format == "pdmodel" else 1
+
+    @property
+    def inputs(self) -> list[TensorSpec]:
+        if isinstance(self.ir, PirProgram):
+            return [_pir_spec(op.attrs["name"].value, op.results[0].type) for op in pir.input_ops(self.ir)]
+        block = self.ir.blocks[0]
+        names = self.ir.feed_names()
+        if not names and not self.ir.fetch_names():  # a training program only marks its data variables
+            names = [var.name for var in block.vars.values() if var.need_check_feed and var.kind == VarKind.DENSE]
+        return [_desc_spec(block.vars.get(name) or VarDesc(name)) for name in names]
+
+    @property
+    def outputs(self) -> list[TensorSpec]:
+        if isinstance(self.ir, PirProgram):
+            fetched = [(op.attrs["name"].value, op.operands[0]) for op in pir.fetch_ops(self.ir)]
+            return [_pir_spec(name, value.type) for name, value in fetched if value]
+        block = self.ir.blocks[0]
+        return [_desc_spec(block.vars.get(name) or VarDesc(name)) for name in self.ir.fetch_names()]
+
+    def persistables(self) -> dict[str, TensorSpec]:
+        """The variables that the weights must hold, as the program declares them, in the weights file's order."""
+        if isinstance(self.ir, PirProgram):
+            specs = [_pir_spec(name, op.results[0].type) for name, op in pir.stored_ops(self.ir)]
+        else:
+            specs = [_desc_spec(var) for var in self.ir.stored_vars()]
+        return {spec.name: spec for spec in sorted(reversed(specs), key=lambda spec: spec.name)}
+
+    def copy(self) -> Program:
+        """Return a Program that can be edited on its own. The weights' data is shared."""
+        return Program(self.ir.copy(), Params(self.params), self.format, path=self.path, layout=self.layout)
+
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
+        """Run on the CPU and return the output, or a tuple of several. In `modelio.trace`, join the traced model."""
+        # The one call upward: running lies in a higher layer, and is loaded only when it is asked for.
+        return importlib.import_module("modelio.infer.calling").call(self, inputs, named)
+
+    def __repr__(self) -> str:
+        inputs, outputs = ([spec.name for spec in specs] for specs in (self.inputs, self.outputs))
+        return f"<Program {self.format}: inputs {inputs}, outputs {outputs}, {len(self.params)} parameters>"
+
+
+def fetch_names(fetch: Any) -> tuple[str, ...] | None:
+    """What a caller gave as `fetch`: None, a name, or several names or specs."""
+    if fetch is None:
+        return None
+    items = fetch if isinstance(fetch, Iterable) and not isinstance(fetch, str) else [fetch]
+    names: tuple[Any, ...] = tuple(getattr(item, "name", item) for item in items)
+    if not all(isinstance(name, str) for name in names):
+        raise ModelioError(f"fetch must be a list of variable names, but is {fetch!r:.80}.")
+    return names
+
+
+def loss_name(loss: Any) -> str | None:
+    name = getattr(loss, "name", loss)
+    if name is not None and not isinstance(name, str):
+        raise ModelioError(f"loss must be the name of a variable, but is {loss!r:.80}.")
+    return name
+
+
+def _desc_spec(var: Any) -> TensorSpec:
+    return TensorSpec(var.name, var.shape, var.dtype, var.lod_level)
+
+
+def _pir_spec(name: str, type: PirType | Any) -> TensorSpec:
+    return TensorSpec(name, type.shape, type.dtype, len(type.lod))  # type: ignore[arg-type]
