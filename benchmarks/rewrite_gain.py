@@ -1,5 +1,6 @@
 """What each CPU rewrite gains: latency with it over latency without it, on one thread, taking turns in one process."""
 
+import contextlib
 import math
 import statistics
 import time
@@ -8,9 +9,9 @@ from unittest import mock
 from compare import MODELS, case_and_feeds
 
 import modelio
-from modelio.converters.onnx import targets
 from modelio.converters.onnx.rewrites.blocked import convolutions, winograd
 from modelio.converters.onnx.rewrites.engine import apply_patterns
+from modelio.converters.onnx.targets import cpu, passes
 
 TRIAL_SECONDS = 12
 DET, CLS, RESNET, YOLOE = (MODELS[label] for label in ("PP-OCRv4 det", "PP-OCR cls", "ResNet50", "PP-YOLOE s"))
@@ -48,7 +49,10 @@ def without(name):
         return mock.patch.object(winograd, "pays", lambda *_: False)
     if name == "subsampling":
         return mock.patch.object(convolutions, "_SUBSAMPLING_PAYS", math.inf)
-    return mock.patch.object(targets, "apply_patterns", apply_others)
+    patches = contextlib.ExitStack()
+    for module in (passes, cpu):
+        patches.enter_context(mock.patch.object(module, "apply_patterns", apply_others))
+    return patches
 
 
 def seconds(predictor, feeds):

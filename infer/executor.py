@@ -21,15 +21,12 @@ from modelio.formats import as_program
 from modelio.formats.locate import as_path
 from modelio.infer.ort import cuda
 from modelio.infer.ort.providers import Settings, choose_gpu
-from modelio.infer.plan.planning import make_plan
-from modelio.infer.predictor import Request
 from modelio.infer.runtime import feeds as feeding
+from modelio.infer.runtime.compile import MAX_RUNNERS, Request, compile_graph
 from modelio.infer.runtime.runner import Runner
 from modelio.model.casting import cast_exactly
-from modelio.model.params import Params, UnknownVariableError
+from modelio.model.params import UnknownVariableError
 from modelio.model.program import Program, TensorSpec, fetch_names, loss_name
-
-_MAX_RUNNERS = 8
 
 
 class State(MutableMapping[str, np.ndarray]):
@@ -169,7 +166,7 @@ class Executor:
         if request not in self._steps:
             with naming_the_file(self._program):
                 built = self._build(request)
-            if len(self._steps) >= _MAX_RUNNERS:
+            if len(self._steps) >= MAX_RUNNERS:
                 del self._steps[next(iter(self._steps))]
             self._steps[request] = built
         return self._steps[request]
@@ -194,10 +191,7 @@ class Executor:
         lowered = lower_with_gradients(
             canonical, wanted, loss, variable_params=list(self._program.params), stopped=training.stopped
         )
-        plan = make_plan(lowered, Params())
-        for message in plan.warnings:
-            warnings.warn(message, ModelioWarning, stacklevel=4)
-        return Runner(plan, self._settings), list(training.updates)
+        return compile_graph(lowered, self._program, self._settings), list(training.updates)
 
     def _require_state(self, training: Training) -> None:
         read = (value.param for value in training.canonical.block.captures())

@@ -2,38 +2,24 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from modelio import collector
-from modelio.errors import ModelioError, ModelioWarning
+from modelio.errors import ModelioWarning
 from modelio.formats import as_program
 from modelio.infer.ort import cuda
-from modelio.infer.ort.channel_block import channel_block
 from modelio.infer.ort.providers import Settings, choose_gpu
-from modelio.infer.plan import cache as plan_cache
-from modelio.infer.plan.plan import Plan
 from modelio.infer.runtime import feeds as feeding
+from modelio.infer.runtime.compile import MAX_RUNNERS, Request, compile_program
 from modelio.infer.runtime.placement import Placement, placement_of
 from modelio.infer.runtime.runner import Runner
 from modelio.model.program import Program, TensorSpec, fetch_names, loss_name
-from modelio.user_ops import USER_OPS
 
-_MAX_RUNNERS = 8  # each holds its own copy of the packed weights
-_MAX_WINOGRAD_THREADS = 2  # its many small steps divide badly: a second thread already halves its gain
 _SECONDS_BETWEEN_CHECKS = 5e-5  # per weights file, so that watching hundreds costs a run about a twentieth at most
-
-
-class Request(NamedTuple):
-    """What a run is to compute. Each request has a graph of its own."""
-
-    fetch: tuple[str, ...] | None = None
-    loss: str | None = None
 
 
 class Predictor:
@@ -152,37 +138,10 @@ class Predictor:
         with self._building:
             if request not in self._runners:
                 extra = [other for other in self._runners if other != self._default]
-                if len(extra) >= _MAX_RUNNERS:
+                if len(extra) >= MAX_RUNNERS:
                     del self._runners[extra[0]]
                 self._runners[request] = self._new_runner(request)
             return self._runners[request]
 
-    @collector.paused()
     def _new_runner(self, request: Request, profile_prefix: str | None = None) -> Runner:
-        settings = self._settings
-        device = "cpu" if settings.gpu is None else "standard" if settings.tensorrt else "cuda"
-        block = channel_block() if device == "cpu" else 0
-        winograd = block > 0 and (settings.threads or os.cpu_count() or 1) <= _MAX_WINOGRAD_THREADS
-        target = device, settings.precision == "fp16" and device == "cuda", block, winograd
-        content = plan_cache.content_key(self._program) if self._use_cache and not USER_OPS else None
-        key = content and plan_cache.entry_key(content, request, target)
-        plan = plan_cache.read(key) if key else None
-        if plan is None:
-            plan = _lower(self._program, request, target, plan_cache.folder() if key else None)
-            if key:
-                plan_cache.write(key, plan)
-        for message in plan.warnings:
-            warnings.warn(message, ModelioWarning, stacklevel=5)
-        return Runner(plan, settings, key=key, profile_prefix=profile_prefix)
-
-
-def _lower(program: Program, request: Request, target: tuple[str, bool, int, bool], scratch: Path | None) -> Plan:
-    from modelio.converters.onnx.pipeline import build_graph
-    from modelio.converters.onnx.targets import Target
-    from modelio.infer.plan.memory import machine_bytes, oversized
-    from modelio.infer.plan.planning import make_plan
-
-    lowered = build_graph(program, Target(*target), request.fetch, request.loss)
-    if target[0] == "cpu" and (cause := oversized(lowered.graph, machine_bytes())):
-        raise ModelioError(f"Cannot run {program.path or 'the model'}: {cause}, more than this machine's memory.")
-    return make_plan(lowered, program.params, scratch)
+        return compile_program(self._program, request, self._settings, self._use_cache, profile_prefix)

@@ -12,5 +12,5 @@ ruff check --quiet .
 ruff format --quiet --check .
 cd "$view"
 export PYTHONPATH=$view
-report=$(lint-imports --no-cache --config "$root/pyproject.toml") || { echo "$report" && exit 1; }
+report=$(lint-imports --no-cache "$root/pyproject.toml") || { echo "$report" && exit 1; }
 mypy --config-file "$root/pyproject.toml" --follow-imports silent modelio

@@ -12,7 +12,8 @@ from modelio.converters.normalize.training import has_gradient_ops, translate_tr
 from modelio.converters.normalize.training.backward import GRAD
 from modelio.converters.onnx.ir.graph import Lowered
 from modelio.converters.onnx.lowering.lower import lower
-from modelio.converters.onnx.targets import Target, rewrite
+from modelio.converters.onnx.targets import Target
+from modelio.converters.onnx.targets.passes import rewrite
 from modelio.errors import ModelioError, UnsupportedError
 from modelio.model.program import Program, fetch_names, loss_name
 

@@ -6,7 +6,8 @@ from modelio.converters.canonical.ir import Origin
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.builder import Builder
 from modelio.converters.onnx.ir.graph import Lowered, Port, Tensor
-from modelio.converters.onnx.targets import Target, rewrite
+from modelio.converters.onnx.targets import Target
+from modelio.converters.onnx.targets.passes import rewrite
 from tests.helpers.build import run_lowered
 
 

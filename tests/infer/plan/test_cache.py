@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import modelio
-from modelio.infer import predictor
 from modelio.infer.plan import cache, derived_weights
 from tests.helpers.build import legacy_program
 from tests.helpers.support import ROOT
@@ -40,7 +39,7 @@ def result(model, **options):
 
 def test_a_second_start_does_not_lower(folder, model, monkeypatch):
     assert result(model) == [[22, 44]]
-    monkeypatch.setattr(predictor, "_lower", None)
+    monkeypatch.setattr("modelio.infer.runtime.compile._lower", None)
     assert result(model) == [[22, 44]]
 
 
@@ -132,7 +131,7 @@ def test_large_derived_weights_are_kept_and_checked(folder, check, monkeypatch):
 def test_small_derived_weights_are_kept_with_the_graph(folder, check, monkeypatch):
     check()
     assert [path.suffix for path in folder.iterdir()] == [".plan"]
-    monkeypatch.setattr(predictor, "_lower", None)
+    monkeypatch.setattr("modelio.infer.runtime.compile._lower", None)
     check()
 
 

@@ -1,0 +1,27 @@
+"""ONNX Runtime on the CPU."""
+
+from __future__ import annotations
+
+from modelio.converters.onnx.ir.graph import Lowered
+from modelio.converters.onnx.rewrites import (
+    affine,
+    blocked,
+    convnets,
+    upsampling,
+)
+from modelio.converters.onnx.rewrites.engine import Patterns, apply_patterns
+from modelio.converters.onnx.targets import Target
+
+_PATTERNS: Patterns = [
+    (affine.AFFINE_OPS, affine.as_one_normalization),
+    ("ConvTranspose", convnets.transposed_as_pointwise),
+    ("Conv", upsampling.convolve_before_upsampling),
+    ("ReduceMean", convnets.mean_as_pooling),
+    ("Softmax", convnets.softmax_without_transposes),
+]
+
+
+def finish(lowered: Lowered, target: Target) -> None:
+    apply_patterns(lowered.graph, _PATTERNS)
+    if target.block:
+        apply_patterns(lowered.graph, blocked.patterns(target.block, target.winograd), rounds=1)

@@ -1,0 +1,29 @@
+"""The passes that take a lowered graph to a target: those that all share, then the target's own."""
+
+from __future__ import annotations
+
+from modelio.converters.onnx.ir.graph import Lowered
+from modelio.converters.onnx.rewrites import (
+    affine,
+    convnets,
+    one_row,
+    quantized,
+)
+from modelio.converters.onnx.rewrites.engine import Patterns, apply_patterns
+from modelio.converters.onnx.targets import Target, cpu, cuda, standard
+
+# Less work on any engine.
+_LESS_WORK: Patterns = [
+    (f"{affine.AFFINE_OPS} BatchNormalization", affine.into_conv_before),
+    ("Conv", affine.into_conv_after),
+    ("Add", convnets.gate_with_shortcut),
+    ("Gather Slice", one_row.only_the_used_row),
+]
+_OWN_PASSES = {"standard": standard.finish, "cpu": cpu.finish, "cuda": cuda.finish}
+
+
+def rewrite(lowered: Lowered, target: Target) -> None:
+    graph = lowered.graph
+    apply_patterns(graph, [("MatMul", quantized.keep_activations_exact), ("Add", quantized.keep_bias_exact)])
+    apply_patterns(graph, _LESS_WORK)
+    _OWN_PASSES[target.device](lowered, target)
