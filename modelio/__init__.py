@@ -16,22 +16,29 @@ if not os.path.isdir(os.path.join(__path__[0], "converters")):
 _HOMES = {
     "ConversionError": "findings",
     "Executor": "infer.executor",
+    "Finding": "findings",
+    "FormatError": "errors",
     "InputSpec": "converters.dygraph.spec",
     "LoDTensor": "model.lod",
     "ModelioError": "errors",
     "ModelioWarning": "errors",
     "Predictor": "infer.predictor",
     "Program": "model.program",
+    "Report": "findings",
+    "TensorSpec": "model.program",
+    "UnsupportedError": "errors",
     "batch": "infer.batch",
     "check": "infer.tracing",
     "convert": "converters.retarget.convert",
+    "diff": "infer.diff.comparison",
+    "edit": "converters.edit",
     "export_onnx": "converters.onnx.export",
-    "register_op": "converters.onnx.lowering.custom_ops",
     "extract": "converters.split",
     "inference": "inference",
     "load": "formats",
-    "save": "converters.retarget.saving",
     "load_state": "formats.checkpoints.files",
+    "register_op": "converters.onnx.lowering.custom_ops",
+    "save": "converters.retarget.saving",
     "save_state": "formats.checkpoints.files",
     "split": "converters.split",
     "to_static": "infer.tracing",
@@ -41,22 +48,29 @@ _HOMES = {
 __all__ = [
     "ConversionError",
     "Executor",
+    "Finding",
+    "FormatError",
     "InputSpec",
     "LoDTensor",
     "ModelioError",
     "ModelioWarning",
     "Predictor",
     "Program",
+    "Report",
+    "TensorSpec",
+    "UnsupportedError",
     "batch",
     "check",
     "convert",
+    "diff",
+    "edit",
     "export_onnx",
-    "register_op",
     "extract",
     "inference",
     "load",
-    "save",
     "load_state",
+    "register_op",
+    "save",
     "save_state",
     "split",
     "to_static",
@@ -66,21 +80,23 @@ __all__ = [
 if TYPE_CHECKING:
     from modelio import inference
     from modelio.converters.dygraph.spec import InputSpec
+    from modelio.converters.edit import edit
     from modelio.converters.onnx.export import export_onnx
     from modelio.converters.onnx.lowering.custom_ops import register_op
     from modelio.converters.retarget.convert import convert
     from modelio.converters.retarget.saving import save
     from modelio.converters.split import extract, split
-    from modelio.errors import ModelioError, ModelioWarning
-    from modelio.findings import ConversionError
+    from modelio.errors import FormatError, ModelioError, ModelioWarning, UnsupportedError
+    from modelio.findings import ConversionError, Finding, Report
     from modelio.formats import load
     from modelio.formats.checkpoints.files import load_state, save_state
     from modelio.infer.batch import batch
+    from modelio.infer.diff.comparison import diff
     from modelio.infer.executor import Executor
     from modelio.infer.predictor import Predictor
     from modelio.infer.tracing import check, to_static, trace
     from modelio.model.lod import LoDTensor
-    from modelio.model.program import Program
+    from modelio.model.program import Program, TensorSpec
 
 
 def __getattr__(name: str) -> Any:

@@ -21,19 +21,21 @@ def candidates(
     inputs: Sequence[TensorSpec], shapes: Mapping[str, Sequence[int]] | None = None
 ) -> Iterator[dict[str, Any]]:
     """Sets of feeds to try in turn, since a model need not accept every size of a dynamic axis."""
-    tried = []
+    shapes, tried = shapes or {}, []
     for batch in (1, 2):
         for size in _SIZES:
-            chosen = [(shapes or {}).get(spec.name) or _shape(spec, batch, size) for spec in inputs]
-            guessed = [shape for spec, shape in zip(inputs, chosen) if spec.name not in (shapes or {})]
+            chosen = [_shape(spec, shapes.get(spec.name, spec.shape), batch, size) for spec in inputs]
+            guessed = [shape for spec, shape in zip(inputs, chosen) if -1 in shapes.get(spec.name, [-1])]
             if chosen not in tried and 8 * sum(map(math.prod, guessed)) <= MAX_BYTES:
                 tried.append(chosen)
                 yield {spec.name: _value(spec, shape) for spec, shape in zip(inputs, chosen)}
 
 
-def _shape(spec: TensorSpec, batch: int, size: int) -> list[int]:
-    guesses = [8 if spec.lod_level else batch, *([3] if len(spec.shape) == 4 else []), *[size] * len(spec.shape)]
-    return [guess if declared < 0 else declared for declared, guess in zip(spec.shape, guesses)]
+def _shape(spec: TensorSpec, known: Sequence[int], batch: int, size: int) -> list[int]:
+    if len(known) == len(spec.shape):
+        known = [declared if asked < 0 else asked for declared, asked in zip(spec.shape, known)]
+    guesses = [8 if spec.lod_level else batch, *([3] if len(known) == 4 else []), *[size] * len(known)]
+    return [guess if declared < 0 else declared for declared, guess in zip(known, guesses)]
 
 
 def _value(spec: TensorSpec, shape: Sequence[int]) -> Any:

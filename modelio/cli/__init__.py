@@ -9,6 +9,7 @@ import click
 
 from modelio import __version__
 from modelio.cli.shared.errors import reporting
+from modelio.cli.shared.lists import expand_lists
 
 # Verb -> its line in --help, kept here so that help and completion import no verb.
 _VERBS = {
@@ -40,7 +41,10 @@ class _LazyGroup(click.Group):
             from modelio.errors import suggest
 
             ctx.fail(f"No such command {args[0]!r}.{suggest(args[0], _VERBS)}")
-        return super().resolve_command(ctx, args)
+        name, command, rest = super().resolve_command(ctx, args)
+        if command is not None and not ctx.resilient_parsing:
+            rest = expand_lists(click.Context(command, ctx, name), rest)
+        return name, command, rest
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:  # noqa: ARG002
         with formatter.section("Commands"):

@@ -9,7 +9,7 @@ from typing import Any
 import click
 import numpy as np
 
-from modelio.cli.shared.options import PATH, ListsCommand, force_option, json_option, params_option
+from modelio.cli.shared.options import PATH, force_option, json_option, params_option
 from modelio.cli.shared.output import echo_json, echo_table, format_shape, format_size, safe, spec_row
 from modelio.errors import ModelioError
 from modelio.formats import atomic, load
@@ -22,7 +22,7 @@ from modelio.state.tree import leaves, tensor_leaves
 _SHOWN_VALUES = 1000
 
 
-@click.command("load", cls=ListsCommand)
+@click.command("load")
 @click.argument("model", type=PATH)
 @params_option
 @json_option

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,9 @@ import click
 import numpy as np
 
 from modelio.cli.shared.errors import termination_as_interrupt
-from modelio.cli.shared.options import PATH, ListsCommand, force_option, params_option
-from modelio.cli.shared.output import format_shape, safe
-from modelio.converters.edit import verbs
+from modelio.cli.shared.options import PATH, force_option, params_option, shape_option
+from modelio.cli.shared.output import safe
+from modelio.converters.edit import edit_variables, restructure, verbs
 from modelio.converters.retarget.saving import destination_format, own_file_or, save
 from modelio.errors import FormatError, ModelioError
 from modelio.formats.checkpoints.files import is_checkpoint, read_state, save_state
@@ -36,16 +35,6 @@ def _pairs(_context: click.Context, option: click.Parameter, texts: tuple[str, .
             raise click.BadParameter(f"{name!r} is given twice.")
         pairs[name] = value
     return pairs
-
-
-def _shapes(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
-    shapes = {}
-    for name, text in _pairs(context, option, texts).items():
-        sizes = re.findall(r"[^,x\s]+", text.strip("[]() ").lower())
-        if not all(re.fullmatch(r"[0-9]{1,18}|-1|\?|none", size) for size in sizes):
-            raise click.BadParameter(f"{text!r} is not a shape. Write sizes with commas and -1 for any: -1,3,224,224")
-        shapes[name] = tuple(int(size) if size.isdigit() else -1 for size in sizes)
-    return shapes
 
 
 def _value(text: str) -> Any:
@@ -81,7 +70,7 @@ class _Edits:
         return [(dtype, name or None) for name, _, dtype in (text.rpartition("=") for text in self.dtypes)]
 
 
-@click.command("save", cls=ListsCommand)
+@click.command("save")
 @click.argument("source", metavar="SRC", type=PATH)
 @click.argument("destination", metavar="DEST", type=PATH)
 @params_option
@@ -110,16 +99,9 @@ class _Edits:
 )
 @click.option("--lr", "rate", type=float, metavar="RATE", help="Set the learning rate of a training program or .pdopt.")
 @click.option("--weights", type=PATH, metavar="CHECKPOINT", help="Put a checkpoint's weights into the model.")
-@click.option(
-    "--shape",
-    "shapes",
-    multiple=True,
-    callback=_shapes,
-    metavar="NAME=DIMS",
-    help="Fix or free (-1) an input's dimensions.",
-)
+@shape_option("Fix or free (-1) an input's dimensions.")
 @click.option("--for-inference", is_flag=True, help="Turn a training program into an inference model.")
-@click.option("--outputs", multiple=True, metavar="VAR...", help="The outputs for --for-inference.")
+@click.option("--outputs", "--fetch", multiple=True, metavar="VAR...", help="The outputs for --for-inference.")
 @click.option("--strip", is_flag=True, help="Remove call stacks, which hold source paths.")
 @force_option
 @termination_as_interrupt()
@@ -178,26 +160,11 @@ def _set_in_model(program: Program, edits: _Edits, changes: list[str]) -> Progra
         changes += verbs.set_value(program, name, _value(text))
     if edits.rate is not None:
         changes += verbs.set_learning_rate(program, edits.rate)
-    if edits.for_inference or edits.outputs:
-        from modelio.converters.flow.for_inference import for_inference
-
-        program = for_inference(program, outputs=list(edits.outputs) or None)
-        changes.append(f"kept what inference needs for {', '.join(spec.name for spec in program.outputs)}")
-    if edits.shapes:
-        from modelio.converters.edit.reshape import with_input_shapes
-
-        program = with_input_shapes(program, edits.shapes)
-        changes += [f"set the shape of {name}: {format_shape(shape)}" for name, shape in edits.shapes.items()]
-    return program
+    return restructure(program, changes, edits.for_inference, edits.outputs, edits.shapes)
 
 
 def _save_model(program: Program, destination: Path, edits: _Edits, force: bool, changes: list[str]) -> None:
-    for name in edits.drops:
-        changes += verbs.drop(program, name)
-    for dtype, target in edits.dtype_targets():
-        changes += verbs.set_dtype(program, dtype, target)
-    for old, new in edits.renames.items():
-        changes += verbs.rename(program, old, new)
+    edit_variables(program, changes, edits.drops, edits.dtype_targets(), edits.renames)
     if edits.strip:
         changes += verbs.strip(program)
     save(program, destination, overwrite=force)
@@ -216,7 +183,6 @@ def _require_checkpoint_edits(source: Path, destination: Path, edits: _Edits, to
 
 
 def _set_in_state(state: Any, source: Path, edits: _Edits, changes: list[str]) -> Any:
-
     for name, text in edits.values.items():
         state, lines = state_edit.set_value(state, name, _value(text))
         changes += lines
@@ -232,7 +198,6 @@ def _set_in_state(state: Any, source: Path, edits: _Edits, changes: list[str]) -
 
 
 def _save_checkpoint(state: Any, destination: Path, edits: _Edits, force: bool, changes: list[str]) -> None:
-
     steps: list[tuple[Any, ...]] = [(state_edit.drop, name) for name in edits.drops]
     steps += [(state_edit.set_dtype, *target) for target in edits.dtype_targets()]
     steps += [(state_edit.rename, *pair) for pair in edits.renames.items()]

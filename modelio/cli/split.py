@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from modelio.cli.shared.errors import termination_as_interrupt
-from modelio.cli.shared.options import PATH, ListsCommand, force_option, params_option
+from modelio.cli.shared.options import PATH, force_option, params_option
 from modelio.cli.shared.output import echo_table, format_size, safe, spec_row
 from modelio.errors import ModelioError
 
@@ -19,12 +19,14 @@ if TYPE_CHECKING:
 _PART = re.compile(r"part_\d+(\.(json|pdmodel|pdiparams|pdiparams\.info))?")
 
 
-@click.command("split", cls=ListsCommand)
+@click.command("split")
 @click.argument("model", type=PATH)
 @click.option("--at", multiple=True, metavar="VAR...", help="Cut at these variables.")
 @click.option("--parts", type=click.IntRange(min=1), metavar="N", help="Cut into N parts with weights of like size.")
 @click.option("--inputs", multiple=True, metavar="VAR...", help="Take out the piece that starts at these variables.")
-@click.option("--outputs", multiple=True, metavar="VAR...", help="Take out the piece that ends at these variables.")
+@click.option(
+    "--outputs", "--fetch", multiple=True, metavar="VAR...", help="Take out the piece that ends at these variables."
+)
 @click.option("--list", "list_cuts", is_flag=True, help="List the places to cut, and write nothing.")
 @click.option("--output", "-o", type=PATH, metavar="DIR", help="The folder for the parts.")
 @params_option

@@ -6,18 +6,17 @@ import functools
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from modelio.cli.shared.errors import termination_as_interrupt
+from modelio.cli.shared.options import Command, fetch_option
 from modelio.cli.shared.output import safe
 
 if TYPE_CHECKING:
     from modelio.infer.images.preprocess import ImageFeeder
     from modelio.model.program import Program, TensorSpec
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -49,7 +48,7 @@ input_option = click.option(
     "--input", "-i", "inputs", multiple=True, metavar="[NAME=]FILE", help="A .npy, .npz or image file to feed."
 )
 fetch_options = together(
-    click.option("--fetch", multiple=True, metavar="VAR", help="A variable to give in place of the outputs."),
+    fetch_option,
     click.option("--loss", metavar="VAR", help="The variable whose gradients `--fetch x@GRAD` gives."),
 )
 image_options = together(
