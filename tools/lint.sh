@@ -10,6 +10,7 @@ ln -sfn "$root"/modelio/* "$root/converters" "$root/infer" "$view/modelio/"
 cd "$root"
 ruff check --quiet .
 ruff format --quiet --check .
+report=$(deptry --no-ansi modelio converters infer 2>&1) || { echo "$report" && exit 1; }
 cd "$view"
 export PYTHONPATH=$view
 report=$(lint-imports --no-cache "$root/pyproject.toml") || { echo "$report" && exit 1; }
