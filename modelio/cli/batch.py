@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from modelio.cli.shared.errors import termination_as_interrupt
-from modelio.cli.shared.options import PATH, params_option
+from modelio.cli.shared.options import PATH, fetch_option, params_option
 from modelio.cli.shared.output import safe
 from modelio.cli.shared.running import device_options, image_options
 
@@ -29,7 +29,7 @@ def _pairs(_context: click.Context, _option: click.Parameter, entries: tuple[str
 @click.argument("inputs", type=PATH, nargs=-1, required=True)
 @click.option("--output", "-o", type=PATH, required=True, metavar="DIR", help="The folder for the results.")
 @params_option
-@click.option("--fetch", multiple=True, metavar="VAR", help="A variable to give in place of the outputs.")
+@fetch_option
 @click.option("--format", type=click.Choice(["npz", "parquet"]), help="[default: parquet for Parquet inputs, else npz]")
 @click.option("--batch-size", type=click.IntRange(min=1), metavar="N", help="Rows in one run.  [default: up to 32]")
 @click.option("--part-rows", type=click.IntRange(min=1), metavar="N", help="Rows in one file.  [default: up to 4096]")
