@@ -1,4 +1,4 @@
-"""The errors and warnings that a user can cause."""
+"""The errors and warnings that a user can cause, and the one error that only modelio can."""
 
 from __future__ import annotations
 
@@ -15,6 +15,10 @@ class FormatError(ModelioError):
 
 class UnsupportedError(ModelioError):
     """An op, attribute value or dtype that modelio does not implement."""
+
+
+class InternalError(RuntimeError):
+    """A fault in modelio itself. It is no ModelioError, so that nothing takes it as a cue to fall back."""
 
 
 class ModelioWarning(UserWarning):

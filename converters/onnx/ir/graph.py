@@ -15,6 +15,7 @@ from modelio.errors import UnsupportedError
 
 OPSET = 21
 HOST_DOMAIN = "modelio.host"  # nodes that a NumPy kernel runs
+OWN_DOMAIN = "modelio"  # Guard, Check and Exact, which each target expands in its own way: see `emit`
 BLOCKED_DOMAIN = "com.microsoft.nchwc"  # ONNX Runtime's kernels for its channel-blocked layout
 
 Shape: TypeAlias = tuple[int | None, ...]
@@ -127,6 +128,10 @@ class Complex:
 
     real: Tensor
     imag: Tensor
+
+    @property
+    def dtype(self) -> str:
+        return "complex128" if self.real.dtype == "float64" else "complex64"
 
 
 @dataclass(slots=True, eq=False)

@@ -57,3 +57,10 @@ def read_type(proto: onnx.TypeProto) -> tuple[str, Shape | None, bool]:
     tensor = proto.sequence_type.elem_type.tensor_type if is_sequence else proto.tensor_type
     sizes = tuple(d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None for d in tensor.shape.dim)
     return dtypes.FROM_ONNX[tensor.elem_type], sizes if tensor.HasField("shape") else None, is_sequence
+
+
+@functools.cache
+def type_name(dtype: str, is_sequence: bool = False) -> str:
+    """As schemas spell it, such as "tensor(float)"."""
+    name = f"tensor({onnx.TensorProto.DataType.Name(dtypes.TO_ONNX[dtype]).lower()})"
+    return f"seq({name})" if is_sequence else name

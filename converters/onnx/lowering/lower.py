@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from modelio.converters.canonical.ir import Block, Canonical, Op, Slot, Value
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.builder import Builder
 from modelio.converters.onnx.ir.graph import Complex, Lowered, Port, Shape, Tensor
+from modelio.converters.onnx.ir.stages import after_stage
 from modelio.converters.onnx.library import lod
 from modelio.converters.onnx.lowering import control_flow, lod_flow
 from modelio.converters.onnx.lowering.rules import all_rules
@@ -19,27 +20,31 @@ from modelio.converters.onnx.lowering.support import require_supported
 from modelio.errors import ModelioError, UnsupportedError
 from modelio.model import dtypes
 
+InputShapes: TypeAlias = Mapping[str, Sequence[int | None]]  # by input name; None or -1 is a free size
+
 
 class OpError(UnsupportedError):
     """A refusal that already names its op."""
 
 
-def lower(canonical: Canonical) -> Lowered:
+def lower(canonical: Canonical, shapes: InputShapes | None = None) -> Lowered:
     """The ONNX graph of a canonical program. It may hold host nodes, which only a Predictor can run."""
-    lowering = Lowering(canonical)
+    lowering = Lowering(canonical, shapes=shapes)
     with lowering.builder:
         return lowering.finish(lowering.block(canonical.block), canonical.output_names)
 
 
-def recorded_shape(value: Value) -> Shape | None:
-    return None if value.shape is None else tuple(None if size < 0 else size for size in value.shape)
+def _as_shape(sizes: Sequence[int | None] | None) -> Shape | None:
+    return None if sizes is None else tuple(None if size is None or size < 0 else size for size in sizes)
 
 
 class Lowering:
     """`values` maps each canonical value so far to a Tensor, a Complex or whatever else its rule made of it."""
 
-    def __init__(self, canonical: Canonical, variable_params: Collection[str] = ()) -> None:
-        """`variable_params` become inputs of the graph, in place of constants."""
+    def __init__(
+        self, canonical: Canonical, variable_params: Collection[str] = (), shapes: InputShapes | None = None
+    ) -> None:
+        """`variable_params` become inputs of the graph, in place of constants. `shapes` replace those of inputs."""
         require_supported(canonical)
         self.canonical = canonical
         self.builder = Builder(generation=canonical.generation)
@@ -49,10 +54,10 @@ class Lowering:
         self.settled_loops: dict[Any, Any] = {}  # or each level of nesting would double the work
         with self.builder:
             for value, levels in lod_flow.input_levels(canonical).items():
-                self.values[value] = self._input(value, levels)
+                self.values[value] = self._input(value, (shapes or {}).get(value.name, value.shape), levels)
             for name in variable_params:
                 array = canonical.params[name]
-                self.params[name] = self._input(Value(name, array.dtype.name, array.shape), 0)
+                self.params[name] = self._input(Value(name, array.dtype.name), array.shape, 0)
 
     @functools.cached_property
     def readers(self) -> dict[Value, list[Op | None]]:
@@ -65,10 +70,10 @@ class Lowering:
                 found.setdefault(value, []).append(None)
         return found
 
-    def _input(self, value: Value, levels: int) -> Any:
+    def _input(self, value: Value, shape: Sequence[int | None] | None, levels: int) -> Any:
         if value.dtype is None or value.kind != "tensor":
             raise UnsupportedError(f"Input {value.name!r} is not a dense tensor, and only those can be fed.")
-        port = Port(value.name, value.dtype, recorded_shape(value), value.name, lod.names(value.name, levels))
+        port = Port(value.name, value.dtype, _as_shape(shape), value.name, lod.names(value.name, levels))
         offsets = tuple(Tensor("int64", (None,), name=name) for name in port.lod)
         tensor = Tensor(value.dtype, port.shape, name=value.name, lod=offsets)
         self.inputs.append(port)
@@ -155,6 +160,7 @@ class Lowering:
         graph.outputs = [*values.values(), *offsets.values()]
         graph.drop_identities()
         graph.prune()
+        after_stage("lowering", graph)
         return Lowered(graph, [*values, *offsets], self.inputs, ports, list(self.builder.warnings))
 
 
@@ -169,8 +175,7 @@ def _constant(array: np.ndarray, param: str = "") -> Tensor | Complex:
 
 def _output(name: str, result: Any) -> tuple[Tensor, str, Shape | None]:
     if isinstance(result, Complex):
-        dtype = "complex128" if result.real.dtype == "float64" else "complex64"
-        return g.stack([result.real, result.imag], -1), dtype, result.real.shape
+        return g.stack([result.real, result.imag], -1), result.dtype, result.real.shape
     if not isinstance(result, Tensor) or result.is_sequence:
         raise UnsupportedError(f"Variable {name!r} is not a dense tensor, and only those can be fetched.")
     return result, result.dtype, result.shape

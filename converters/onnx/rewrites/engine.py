@@ -14,6 +14,7 @@ from typing import TypeAlias
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.builder import Builder, active
 from modelio.converters.onnx.ir.graph import Graph, Node, Tensor
+from modelio.converters.onnx.ir.stages import after_stage
 
 Pattern: TypeAlias = "Callable[[Node, View], Tensor | list[Tensor] | None]"
 Patterns: TypeAlias = Sequence[tuple[str, Pattern]]  # the ops at which a pattern starts, spaced, and the pattern
@@ -63,12 +64,22 @@ def apply_patterns(graph: Graph, patterns: Patterns, rounds: int = 4) -> None:
     for ops, pattern in patterns:
         for op in ops.split():
             by_op[op].append(pattern)
+    if not any(node.op in by_op for node in graph.walk()):
+        return
+    is_changed = False
     for _ in range(rounds):
         replaced: dict[Tensor, Tensor] = {}
         _round(graph, by_op, replaced)
         if not replaced:
-            return
+            break
         graph.prune()
+        is_changed = True
+    if is_changed:
+        after_stage(", ".join(dict.fromkeys(_name(pattern) for _, pattern in patterns)), graph)
+
+
+def _name(pattern: Pattern) -> str:
+    return getattr(getattr(pattern, "func", pattern), "__name__", "a pattern")
 
 
 def _round(graph: Graph, by_op: Mapping[str, list[Pattern]], replaced: dict[Tensor, Tensor]) -> None:

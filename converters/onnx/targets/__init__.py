@@ -14,3 +14,5 @@ class Target:
     fp16: bool = False
     block: int = 0  # how many channels the CPU's convolution kernels keep together, if they do
     winograd: bool = False  # whether blocked convolutions may trade multiplications for more, smaller steps
+    cuda_graph: bool = False  # whether runs are captured and replayed as a CUDA graph
+    tensorrt: bool = False  # whether TensorRT takes what it can of the graph

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from modelio.converters.onnx.ir.graph import Lowered
+from modelio.converters.onnx.ir.stages import after_stage
 from modelio.converters.onnx.rewrites import (
     affine,
     convnets,
@@ -27,3 +28,9 @@ def rewrite(lowered: Lowered, target: Target) -> None:
     apply_patterns(graph, [("MatMul", quantized.keep_activations_exact), ("Add", quantized.keep_bias_exact)])
     apply_patterns(graph, _LESS_WORK)
     _OWN_PASSES[target.device](lowered, target)
+    after_stage(f"the passes for target {target.device!r}", graph)
+
+
+def legalize(lowered: Lowered) -> None:
+    """Only what ONNX Runtime needs to run the graph rightly on the CPU, with no rewrite for speed."""
+    after_stage("legalization", lowered.graph)

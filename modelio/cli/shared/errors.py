@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import click
 
 from modelio.cli.shared.output import safe_lines
-from modelio.errors import ModelioError, ModelioWarning
+from modelio.errors import InternalError, ModelioError, ModelioWarning
 
 
 @contextmanager
@@ -48,10 +48,10 @@ def _describe(error: Exception) -> str:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
     if isinstance(error, MemoryError):
         return f"Out of memory. {error}".strip()
-    return (
-        f"{type(error).__name__}: {str(error)[:1000]}\n"
-        "This is a fault in modelio. Run again with MODELIO_DEBUG=1 for details to report."
-    )
+    cause = str(error)[:1000]
+    if not isinstance(error, InternalError):
+        cause = f"{type(error).__name__}: {cause}"
+    return f"{cause}\nThis is a fault in modelio. Run again with MODELIO_DEBUG=1 for details to report."
 
 
 def _fail(message: str) -> NoReturn:
