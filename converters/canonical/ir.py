@@ -66,6 +66,12 @@ class Op:
     def results(self) -> list[Value]:
         return flatten(self.outputs)
 
+    def settings(self) -> dict[str, Any]:
+        """The attributes, and the operands that are one constant number: what `signatures.traits` asks for."""
+        constants = {name: slot.const for name, slot in self.inputs.items() if isinstance(slot, Value)}
+        numbers = {name: const.item() for name, const in constants.items() if const is not None and const.size == 1}
+        return self.attrs | numbers
+
     def reads(self) -> list[Value]:
         """Operands, and the outer values that nested blocks use."""
         return self.operands() + [value for block in self.blocks for value in block.captures()]
