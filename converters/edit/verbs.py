@@ -59,12 +59,13 @@ def set_value(program: Program, name: str, value: Any) -> list[str]:
 def rename(program: Program, old: str, new: str) -> list[str]:
     """Rename a parameter, an input, an output or any other variable."""
     editor = _editor(program)
-    names = editor.names()
+    names, old = editor.names(), program.aliases.get(old, old)
     if old not in names:
         old = _known(program, old, names)
     if not new or new in names:
         raise ModelioError(f"Cannot rename {old!r} to {new!r}: that name is {'taken' if new else 'empty'}.")
     editor.rename(old, new)
+    program.aliases = {alias: name for alias, name in program.aliases.items() if name != old and alias != new}
     if old in program.params:
         program.params.rename(old, new)
         state = program.layout.optimizer_state
@@ -82,7 +83,7 @@ def _known(program: Program, name: str, names: set[str]) -> str:
 
 def drop(program: Program, name: str) -> list[str]:
     """Remove an output, or a parameter or input that no op uses."""
-    editor = _editor(program)
+    editor, name = _editor(program), program.aliases.get(name, name)
     outputs = [spec.name for spec in program.outputs]
     if name in outputs:
         if set(outputs) == {name}:

@@ -73,6 +73,8 @@ class Flow(abc.ABC):
         """The tensor that `fetch` gives for a name, which must be able to enter or leave a model."""
         known = self.by_name | dict(self.outputs)
         if name not in known:
+            name = self.program.aliases.get(name, name)
+        if name not in known:
             hint = suggest(name, known) or " `modelio load MODEL --vars` lists the names."
             raise ModelioError(f"The model has no variable {name!r} outside its branches and loops.{hint}")
         if reason := known[name].fixed_because:

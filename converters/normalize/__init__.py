@@ -33,8 +33,13 @@ def normalize(program: Program, fetch: Sequence[str] | None = None) -> Canonical
 def translate(program: Program) -> Canonical:
     """Return the canonical program with every op, needed or not."""
     if isinstance(program.ir, ProgramDesc):
-        return from_desc.translate(program.ir, program.params, program.generation)
-    return from_pir.translate(program.ir, program.params)
+        canonical = from_desc.translate(program.ir, program.params, program.generation)
+    else:
+        canonical = from_pir.translate(program.ir, program.params)
+    if program.aliases:
+        known = canonical.variables | dict(zip(canonical.output_names, canonical.block.results))
+        canonical.variables |= {alias: known[name] for alias, name in program.aliases.items() if name in known}
+    return canonical
 
 
 def find_variable(name: str, known: dict[str, Value]) -> Value:

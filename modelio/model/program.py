@@ -59,6 +59,8 @@ class Program:
         self.format = format
         self.path = path
         self.layout = layout or Layout()
+        # Second names of inputs and outputs, such as "fetch_name_0" for one that a dict's key names. No file has them.
+        self.aliases: dict[str, str] = {}
 
     @property
     def generation(self) -> int:
@@ -100,7 +102,19 @@ class Program:
 
     def copy(self) -> Program:
         """Return a Program that can be edited on its own. The weights' data is shared."""
-        return Program(self.ir.copy(), Params(self.params), self.format, path=self.path, layout=self.layout)
+        twin = Program(self.ir.copy(), Params(self.params), self.format, path=self.path, layout=self.layout)
+        twin.aliases = dict(self.aliases)
+        return twin
+
+    def without_aliases(self, named: Any) -> Any:
+        """A mapping by input name, such as feeds, with each alias replaced by the input's own name."""
+        if not self.aliases or not isinstance(named, Mapping):
+            return named
+        renamed = {self.aliases.get(name, name): value for name, value in named.items()}
+        if len(renamed) < len(named):
+            alias = next(name for name in named if self.aliases.get(name) in named)
+            raise ModelioError(f"{alias!r} and {self.aliases[alias]!r} are the same input: give only one of them.")
+        return renamed
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         """Run on the CPU and return the output, or a tuple of several. In `modelio.trace`, join the traced model."""

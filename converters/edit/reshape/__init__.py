@@ -34,7 +34,7 @@ def with_input_shapes(program: Program, shapes: Mapping[str, Sequence[int | None
     old = {spec.name: spec.shape for spec in program.inputs}
     if shapeless := [name for name, shape in old.items() if shape is None]:
         raise ModelioError(f"Cannot change the input shapes: the model records none for {shapeless[0]!r}.")
-    new = old | {name: _checked(name, dims, old) for name, dims in shapes.items()}
+    new = old | {name: _checked(name, dims, old) for name, dims in program.without_aliases(shapes).items()}
     model = program.copy()
     editing.set_input_shapes(model, new)
     trial = _trial_shapes(old, new)
