@@ -6,6 +6,7 @@ import modelio
 from modelio.converters.canonical.ir import Block, Canonical, Origin, Value
 from modelio.converters.normalize.upgrade.legacy_op import make_op
 from modelio.converters.onnx.lowering.lower import lower
+from modelio.converters.onnx.targets.passes import legalize
 from modelio.infer.ort.providers import Settings
 from modelio.infer.plan.planning import make_plan
 from modelio.infer.runtime import feeds as feeding
@@ -16,6 +17,7 @@ from modelio.signatures import canonical_signature, legacy_signature
 
 
 def run_lowered(lowered, feeds):
+    legalize(lowered)
     runner = Runner(make_plan(lowered, Params()), Settings(threads=1))
     return feeding.results(runner.run(feeding.prepare(feeds, runner.plan, None)), runner.plan, False)
 
