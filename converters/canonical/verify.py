@@ -5,6 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from modelio.converters.canonical.ir import Block, Canonical, Op, Value
+from modelio.errors import InternalError
+
+
+def verify(canonical: Canonical) -> None:
+    if violation := next(violations(canonical), None):
+        raise InternalError(f"the canonical program is not valid: {violation}")
 
 
 def violations(canonical: Canonical) -> Iterator[str]:
