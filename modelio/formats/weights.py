@@ -30,8 +30,10 @@ def mismatch(declared: TensorSpec, actual: ParamSpec, *, exact_dtype: bool = Fal
     """Say how a tensor differs from what the program declares, if it does."""
     shape = declared.shape
     # No dims can mean "not recorded", and versions disagree on whether a scalar is [] or [1].
+    # Post-training quantization declares a scale for each channel as [C], and stores it as [1, C].
     fits = (
         not shape
+        or (len(shape) == 1 and actual.shape == (1, *shape))
         or (math.prod(shape) == 1 and math.prod(actual.shape) == 1)
         or (len(shape) == len(actual.shape) and all(size in (-1, found) for size, found in zip(shape, actual.shape)))
     )
