@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from modelio.errors import ModelioError
 from modelio.formats import Model, load
 from modelio.formats.checkpoints.files import is_checkpoint, read_state
-from modelio.formats.locate import as_path
 from modelio.infer.diff.values import Difference, Tolerance, compare_states
 from modelio.model.program import Program
 
@@ -95,8 +94,7 @@ def diff(
 def model_or_state(source: Any) -> Any:
     """A Program, or else the content of a checkpoint."""
     if isinstance(source, str | os.PathLike):
-        path = as_path(source)
-        return read_state(path) if is_checkpoint(path) else load(path)
+        return read_state(source) if is_checkpoint(source) else load(source)
     if source is None:
         raise ModelioError("Expected a model, a checkpoint or the path of one, not None.")
     return source
