@@ -12,6 +12,7 @@ import onnx
 import modelio
 from modelio.converters.onnx.ir import protos
 from modelio.converters.onnx.ir.graph import OPSET, Graph, Node, Tensor
+from modelio.converters.onnx.ir.nesting import outline_deep_blocks
 from modelio.model import dtypes
 
 SMALL_BYTES = 1024  # shape inference cannot read external data, so small constants stay inside
@@ -46,6 +47,7 @@ def serialize(
     model.opset_import.add(domain="", version=opset)
     for domain in sorted({node.domain for node in writer.nodes} - {""}):
         model.opset_import.add(domain=domain, version=1)
+    outline_deep_blocks(model)
     return Serialized(model, writer.nodes)
 
 
