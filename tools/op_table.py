@@ -12,8 +12,9 @@ from pathlib import Path
 import modelio
 from modelio import signatures
 from modelio.converters.describe.op_status import TABLE, OpStatus, all_ops
-from modelio.converters.normalize.upgrade import Row, entries
+from modelio.converters.normalize.upgrade import UPGRADES, Row
 from modelio.converters.onnx.lowering.rules import all_rules
+from modelio.signatures import traits
 from tests.helpers.cases import op_cases
 from tools.cuda_placement import left_on_cpu
 
@@ -40,12 +41,14 @@ For an op that does not run, see [Custom ops](custom-ops.md).
 
 
 def op_class(op):
+    if traits.is_optimizer(op):
+        return "optimizer"
     return next((name for name, pattern in CLASSES if re.fullmatch(pattern, op)), "inference")
 
 
 def support(op, generation):
     """Whether the op runs, and whether it exports."""
-    entry = entries().get((op, generation), Row()) if generation < 3 else Row(op)
+    entry = UPGRADES[generation].get(op, Row()) if generation < 3 else Row(op)
     default = signatures.legacy_names(op).op.rstrip("_")
     default = default if signatures.pir_signature(default) else f"legacy.{op}"
     target = entry.to or default if isinstance(entry, Row) else default
@@ -63,7 +66,7 @@ def listed_ops():
         )
         for op in names:
             runs, exports = support(op, generation)
-            if runs or op_class(op) in ("inference", "quant", "random"):
+            if runs or op_class(op) in ("inference", "quant"):
                 rows[op, runs, exports].append(generation)
     return sorted((op, generations, runs, exports) for (op, runs, exports), generations in rows.items())
 
@@ -90,10 +93,10 @@ def main():
     placed, rows = collections.defaultdict(list) if keep else measured_placement(), []
     for op, generations, runs, exports in listed_ops():
         cases = [whole for generation in generations for whole in placed[op, generation]]
-        spelled = " ".join(map(str, generations))
+        listed = " ".join(map(str, generations))
         share = "yes" if all(cases) else f"{sum(cases)} of {len(cases)} cases"
-        cuda = share if cases else before.get((op, spelled), "unknown")
-        rows.append((op, spelled, "yes" if runs else "no", "yes" if exports else "no", cuda if exports else "no"))
+        cuda = share if cases else before.get((op, listed), "unknown")
+        rows.append((op, listed, "yes" if runs else "no", "yes" if exports else "no", cuda if exports else "no"))
     TABLE.write_text("".join("\t".join(row) + "\n" for row in (OpStatus._fields, *rows)))
     (ROOT / "docs/ops.md").write_text(PAGE + "".join(f"| `{op}` | {' | '.join(rest)} |\n" for op, *rest in rows))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from modelio.converters.canonical.ir import Block, Op, Value
+from modelio.signatures import traits
 
 
 def prune(block: Block) -> None:
@@ -10,12 +11,17 @@ def prune(block: Block) -> None:
     for op in block.walk():
         _add_needs(op, needs)
     live: set[Value | Op] = set()
-    pending: list[Value | Op] = [*block.results, *(op for op in block.walk() if op.type == "assert")]
+    pending: list[Value | Op] = [*block.results, *(op for op in block.walk() if has_effect(op))]
     while pending:
         if (item := pending.pop()) not in live:
             live.add(item)
             pending += needs.get(item, ())
     _sweep(block, live)
+
+
+def has_effect(op: Op) -> bool:
+    """An op that could not be translated keeps the effect of what it came from, so that it is reported."""
+    return traits.has_effect(op.origin.op if op.type == "unsupported" else op.type)
 
 
 def _add_needs(op: Op, needs: dict[Value | Op, list[Value | Op]]) -> None:

@@ -12,12 +12,11 @@ from modelio.converters.canonical.ir import Op, Value, values_in
 from modelio.converters.normalize.training import has_gradient_ops, packed_weights, translate_training
 from modelio.converters.normalize.training.backward import VJP, Training
 from modelio.findings import Finding, Report
-from modelio.model import dtypes, pir
-from modelio.model.desc import ProgramDesc
+from modelio.model import dtypes
 from modelio.model.program import Program
+from modelio.signatures import traits
 
 _CHUNK = 2**22  # elements of a weight looked at in one go
-_BATCH_NORMS = ("batch_norm", "sync_batch_norm", "legacy.batch_norm")
 
 
 def check_program(program: Program) -> Report:
@@ -81,11 +80,7 @@ def _read_before_written(training: Training) -> Iterator[Finding]:
 
 
 def _trainable(program: Program) -> list[str]:
-    if isinstance(program.ir, ProgramDesc):
-        names = [var.name for var in program.ir.stored_vars() if not var.stop_gradient]
-    else:
-        flags = {name: op.result_attrs.get("stop_gradient") for name, op in pir.stored_ops(program.ir)}
-        names = [name for name, flag in flags.items() if not (flag and all(flag.value))]
+    names = program.ir.trainable_names()
     weights = {*program.params} - (program.layout.optimizer_state or frozenset())
     return [name for name in names if name in weights and dtypes.is_float(program.params.spec(name).dtype)]
 
@@ -114,17 +109,11 @@ def _without_gradient(
 
 
 def _training_mode_effect(op: Op) -> str | None:
-    attrs, random = op.attrs, "the outputs change from run to run"
-    if op.type in _BATCH_NORMS:
-        is_fixed = attrs["use_global_stats"] or (attrs["is_test"] and not attrs["trainable_statistics"])
-        return None if is_fixed else "each result depends on the rest of its batch, not on the trained statistics"
-    if attrs.get("is_test", True):
-        return None
-    if op.type == "dropout":
-        rate = values_in(op.inputs["p"])[0].const
-        return random if rate is None or rate.any() else None
-    drops = attrs.get("dropout_prob") and attrs.get("num_layers", 2) > 1
-    return random if drops or op.type == "rrelu" else None
+    if traits.uses_batch_statistics(op.type, op.settings()):
+        return "each result depends on the rest of its batch, not on the trained statistics"
+    if traits.has_test_mode(op.type) and traits.is_random(op.type, op.settings()):
+        return "the outputs change from run to run"
+    return None
 
 
 def _in_training_mode(ops: list[Op]) -> Iterator[Finding]:

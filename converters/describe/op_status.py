@@ -20,7 +20,7 @@ TABLE = Path(__file__).with_name("op_status.tsv")  # written by tools/op_table.p
 
 class OpStatus(NamedTuple):
     op: str
-    generations: str  # those that spell it so, such as "1 2"
+    generations: str  # those that have an op of this name, such as "1 2"
     runs: str  # "yes" or "no"
     exports: str
     cuda: str  # "yes", "3 of 4 cases" (the others leave tensor work on the CPU), "no" or "unknown"

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from modelio.formats.layer_names import layer_names
-from modelio.model import dtypes, pir
-from modelio.model.desc import ProgramDesc, VarKind
+from modelio.model import dtypes, ops, pir
 from modelio.model.pir import PirProgram
 from modelio.model.program import Program
 
@@ -25,11 +24,13 @@ class Variable:
 
 def op_counts(program: Program) -> dict[str, int]:
     """Ops by type, the commonest first."""
-    if isinstance(program.ir, PirProgram):
-        counts = Counter(op.name.removeprefix("pd_op.") for op in program.ir.block.walk())
-    else:
-        counts = Counter(op.type for block in program.ir.blocks for op in block.ops)
+    counts = Counter(_shown_type(op) for op in program.ir.walk())
     return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+
+
+def _shown_type(op: ops.NativeOp) -> str:
+    """PIR's structural ops keep their dialect, which sets them apart from those that compute."""
+    return op.name.removeprefix("pd_op.") if isinstance(op, pir.PirOp) else op.type
 
 
 def parameter_totals(program: Program) -> dict[str, int]:
@@ -60,33 +61,16 @@ def variables(program: Program) -> list[Variable]:
     found = {spec.name: Variable(spec.name, spec.shape, spec.dtype, "input") for spec in program.inputs}
     for name, spec in program.persistables().items():
         found[name] = Variable(name, spec.shape, spec.dtype, "parameter", layers.get(name, ""))
-    ir = program.ir
-    results = _pir_results(ir) if isinstance(ir, PirProgram) else _desc_results(ir)
-    return [*found.values(), *(variable for variable in results if variable.name not in found)]
+    outputs = {spec.name for spec in program.outputs}
+    results = {}
+    for op, _, writes, types in ops.views(program.ir):
+        for name, recorded in types.items():
+            is_internal = name in writes.get("XShape", ()) or (op.type == "fetch" and name not in outputs)
+            if name not in found and not is_internal:  # of several writes, the last counts
+                results[name] = Variable(name, recorded.shape, recorded.dtype, _shown_type(op), ops.layer_of(op))
+    return [*found.values(), *results.values()]
 
 
 def layer_of(attrs: dict[str, Any]) -> str:
     scopes = (attrs[key].value for key in ("struct_name", "op_namescope") if key in attrs)
     return next((scope for scope in scopes if isinstance(scope, str) and scope != "/"), "")
-
-
-def _pir_results(ir: PirProgram) -> list[Variable]:
-    names = pir.value_names(ir)
-    outputs = {op.attrs["name"].value for op in pir.fetch_ops(ir)}
-    return [
-        Variable(names[value], value.type.shape, value.type.dtype, op.name.removeprefix("pd_op."), layer_of(op.attrs))
-        for op in ir.block.walk()
-        for value in op.results
-        if value.type.kind not in ("null", "vector") and (op.name != "pd_op.fetch" or names[value] in outputs)
-    ]
-
-
-def _desc_results(ir: ProgramDesc) -> list[Variable]:
-    found = {}
-    for block in ir.blocks:
-        for op in block.ops:
-            for name in (name for slot, names in op.outputs.items() if slot != "XShape" for name in names):
-                var = ir.find_var(name, block)
-                if var and var.kind in (VarKind.DENSE, VarKind.SELECTED_ROWS, VarKind.TENSOR_ARRAY):
-                    found[name] = Variable(name, var.shape, var.dtype, op.type, layer_of(op.attrs))  # the last write
-    return list(found.values())

@@ -5,25 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from modelio.model import dtypes
-from modelio.model.desc import Attr, AttrType, OpDesc, ProgramDesc, VarDesc
+from modelio.model import build, dtypes
+from modelio.model.desc import FETCH_OPS, Attr, AttrType, OpDesc, OpRole, ProgramDesc, VarDesc
+from modelio.signatures import traits
 
 # String attributes that hold variable names.
 _NAME_LISTS = frozenset(
     {"op_role_var", "ex_states", "states", "skip_eager_deletion_vars", "original_output_grad", "shape_data_vars"}
 )
-# At inference these name their statistics as outputs too, but leave them unchanged.
-_NORMALIZATIONS = ("batch_norm", "sync_batch_norm")
 
 
 def _name_attrs(op: OpDesc) -> Iterator[Attr]:
     for key, attr in op.attrs.items():
         if attr.type in (AttrType.VAR, AttrType.VARS) or (attr.type == AttrType.STRINGS and key in _NAME_LISTS):
             yield attr
-
-
-def _written(op: OpDesc) -> list[str]:
-    return [name for names in op.outputs.values() for name in names]
 
 
 def _mentioned(op: OpDesc) -> list[str]:
@@ -36,9 +31,6 @@ class DescEditor:
         self._program = program
         self._root = program.blocks[0]
 
-    def _ops(self) -> Iterator[OpDesc]:
-        return (op for block in self._program.blocks for op in block.ops)
-
     def names(self) -> set[str]:
         return {name for block in self._program.blocks for name in block.vars}
 
@@ -50,7 +42,7 @@ class DescEditor:
                 block.vars = {var.name: var for var in block.vars.values()}
 
     def _redirect(self, names: Mapping[str, str]) -> None:
-        for op in self._ops():
+        for op in self._program.walk():
             for slots in (op.inputs, op.outputs):
                 for slot, arguments in slots.items():
                     slots[slot] = [names.get(name, name) for name in arguments]
@@ -61,10 +53,10 @@ class DescEditor:
                     attr.value = [names.get(name, name) for name in attr.value]
 
     def user_of(self, name: str) -> str | None:
-        return next((op.type for op in self._ops() if op.type != "feed" and name in _mentioned(op)), None)
+        return next((op.type for op in self._program.walk() if op.type != "feed" and name in _mentioned(op)), None)
 
     def drop_output(self, name: str) -> None:
-        self._drop_port(("fetch", "fetch_v2"), name)
+        self._drop_port(FETCH_OPS, name)
 
     def drop_unused(self, name: str) -> None:
         self._drop_port(("feed",), name)
@@ -77,7 +69,8 @@ class DescEditor:
             op.attrs["col"] = Attr(AttrType.INT, column)
 
     def updated_parameters(self) -> set[str]:
-        return {name for op in self._ops() if op.type not in _NORMALIZATIONS for name in _written(op)}
+        writers = (op for op in self._program.walk() if not traits.is_batch_norm(op.type))
+        return {name for op in writers for name in op.written_names()}
 
     def store_as(self, computed_as: Mapping[str, str], dtype: str) -> None:
         """Declare parameters as `dtype`, and let every op read a cast back to the type that each had."""
@@ -101,10 +94,10 @@ class DescEditor:
 
     def learning_rates(self) -> tuple[list[str], list[str]]:
         """The variables that hold a base rate: those that are only stored, and those that ops compute."""
-        writers = {name: op for op in self._ops() for name in _written(op)}
+        writers = {name: op for op in self._program.walk() for name in op.written_names()}
         stored = {var.name for var in self._program.stored_vars()}
         rates: dict[str, None] = {}
-        for op in self._ops():
+        for op in self._program.walk():
             for name in op.inputs.get("LearningRate", []):
                 # A parameter's own multiplier is a scale op on the base rate.
                 writer = writers.get(name)
@@ -115,21 +108,13 @@ class DescEditor:
 
     @staticmethod
     def _is_multiplier(scale: OpDesc, writers: Mapping[str, OpDesc]) -> bool:
-        optimizer_role = 2
-        role = scale.attrs["op_role"].value if "op_role" in scale.attrs else 0
-        return bool(role & optimizer_role) or scale.inputs["X"][0] not in writers
+        return bool(scale.attr("op_role", 0) & OpRole.OPTIMIZE) or scale.inputs["X"][0] not in writers
 
     def override(self, name: str, value: float) -> None:
         """Overwrite a variable with a constant after the last op that computes it."""
-        block = next(block for block in self._program.blocks if any(name in _written(op) for op in block.ops))
+        block = next(block for block in self._program.blocks if any(name in op.written_names() for op in block.ops))
         var = self._program.find_var(name, block) or VarDesc(name)
-        attrs = {
-            "shape": Attr(AttrType.LONGS, [1] * len(var.shape or ())),
-            "dtype": Attr(AttrType.INT, dtypes.TO_DESC[var.dtype or "float32"]),
-            "value": Attr(AttrType.FLOAT, value),
-            "str_value": Attr(AttrType.STRING, repr(value)),
-            "force_cpu": Attr(AttrType.BOOLEAN, False),
-        }
-        last = max(index for index, op in enumerate(block.ops) if name in _written(op))
-        attrs |= {key: replace(attr) for key, attr in block.ops[last].attrs.items() if key == "op_role"}
-        block.ops.insert(last + 1, OpDesc("fill_constant", {}, {"Out": [name]}, attrs))
+        fill = build.fill_constant(name, [1] * len(var.shape or ()), var.dtype or "float32", value)
+        last = max(index for index, op in enumerate(block.ops) if name in op.written_names())
+        fill.attrs |= {key: replace(attr) for key, attr in block.ops[last].attrs.items() if key == "op_role"}
+        block.ops.insert(last + 1, fill)

@@ -3,28 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
-from modelio.model import pir
-from modelio.model.pir import PirAttr, PirBlock, PirOp, PirProgram, PirValue
-from modelio.signatures import pir_signature
-
-_NAME_ATTRS = {
-    "pd_op.data": "name",
-    "pd_op.feed": "name",
-    "pd_op.fetch": "name",
-    "builtin.parameter": "parameter_name",
-    "builtin.set_parameter": "parameter_name",
-    "builtin.shadow_output": "output_name",
-}
-# At inference these take their statistics in place, but leave them unchanged.
-_NORMALIZATIONS = ("pd_op.batch_norm_", "pd_op.sync_batch_norm_")
-
-
-def _given_name(op: PirOp) -> str | None:
-    attr = op.attrs.get(_NAME_ATTRS.get(op.name, ""))
-    return attr.value if attr else None
+from modelio.model import build, pir
+from modelio.model.pir import PirAttr, PirOp, PirProgram, PirValue
+from modelio.signatures import pir_signature, traits
 
 
 def _operands(op: PirOp) -> dict[str, PirValue | None]:
@@ -39,19 +23,13 @@ class PirEditor:
         self._values = {name: value for value, name in self._names.items()}
         self._ids = itertools.count(max((value.id for value in self._names), default=0) + 1)
 
-    def _ops(self) -> Iterator[PirOp]:
-        return self._program.block.walk()
-
-    def _blocks(self) -> list[PirBlock]:
-        return [self._program.block, *(block for op in self._ops() for block in op.blocks)]
-
     def names(self) -> set[str]:
-        return set(self._values) | {name for op in self._ops() if (name := _given_name(op))}
+        return set(self._values) | {name for op in self._program.walk() if (name := op.given_name())}
 
     def rename(self, old: str, new: str) -> None:
-        naming = [op for op in self._ops() if _given_name(op) == old]
+        naming = [op for op in self._program.walk() if op.given_name() == old]
         for op in naming:
-            op.attrs[_NAME_ATTRS[op.name]] = PirAttr("str", new)
+            op.attrs[pir.NAME_ATTRS[op.name]] = PirAttr("str", new)
         if not naming:
             value = self._values[old]
             self._insert_after(
@@ -59,26 +37,30 @@ class PirEditor:
             )
 
     def _insert_after(self, value: PirValue, new: PirOp) -> None:
-        for block in self._blocks():
+        for block in self._program.blocks():
             makers = [index for index, op in enumerate(block.ops) if value in op.results]
             if makers or value in block.args:
                 block.ops.insert(makers[0] + 1 if makers else 0, new)
                 return
 
     def user_of(self, name: str) -> str | None:
-        sources = [op for op in self._ops() if _given_name(op) == name and not op.operands]
+        sources = [op for op in self._program.walk() if op.given_name() == name and not op.operands]
         values = {op.results[0] for op in sources} or {value for value, own in self._names.items() if own == name}
-        users = (op for op in self._ops() if op not in sources and values & {*filter(None, op.operands), *op.results})
+        users = (
+            op
+            for op in self._program.walk()
+            if op not in sources and values & {*filter(None, op.operands), *op.results}
+        )
         return next((op.name.removeprefix("pd_op.") for op in users), None)
 
     def drop_output(self, name: str) -> None:
         block = self._program.block
-        block.ops = [op for op in block.ops if op.name != "pd_op.fetch" or _given_name(op) != name]
+        block.ops = [op for op in block.ops if op.name != "pd_op.fetch" or op.given_name() != name]
         self._renumber(pir.fetch_ops(self._program))
 
     def drop_unused(self, name: str) -> None:
-        for block in self._blocks():
-            block.ops = [op for op in block.ops if _given_name(op) != name]
+        for block in self._program.blocks():
+            block.ops = [op for op in block.ops if op.given_name() != name]
         self._renumber(pir.input_ops(self._program))
 
     @staticmethod
@@ -89,8 +71,8 @@ class PirEditor:
 
     def updated_parameters(self) -> set[str]:
         updated: set[PirValue | None] = set()
-        for op in self._ops():
-            if op.name.endswith("_") and op.name not in _NORMALIZATIONS:
+        for op in self._program.walk():
+            if op.name.endswith("_") and not traits.is_batch_norm(op.name):
                 signature, operands = pir_signature(op.name.removeprefix("pd_op.")), _operands(op)
                 updated.update(map(operands.get, signature.inplace.values()) if signature else op.operands)
         return {name for name, op in pir.stored_ops(self._program) if op.results[0] in updated}
@@ -106,15 +88,15 @@ class PirEditor:
                 if "dtype" in op.attrs:
                     op.attrs["dtype"] = PirAttr("dtype", dtype)
                 casts[op] = PirOp("pd_op.cast", [stored], [restored], {"dtype": PirAttr("dtype", computed_as[name])})
-        for block in self._blocks():
+        for block in self._program.blocks():
             block.ops = [each for op in block.ops for each in (op, casts.get(op)) if each]
 
     def learning_rates(self) -> tuple[list[str], list[str]]:
         """The values that hold a base rate: those that are stored, and those that ops compute."""
-        makers = {result: op for op in self._ops() for result in op.results}
+        makers = {result: op for op in self._program.walk() for result in op.results}
         stored = {op.results[0]: name for name, op in pir.stored_ops(self._program)}
         rates: dict[PirValue, None] = {}
-        for op in self._ops():
+        for op in self._program.walk():
             if rate := _operands(op).get("learning_rate"):
                 maker = makers.get(rate)
                 if maker and maker.name == "builtin.combine":  # merged optimizers take a list
@@ -131,12 +113,6 @@ class PirEditor:
         old = self._values[name]
         shape = (1,) * len(old.type.shape or ())
         new = PirValue(next(self._ids), replace(old.type, shape=shape))
-        for op in self._ops():
+        for op in self._program.walk():
             op.operands = [new if operand is old else operand for operand in op.operands]
-        attrs = {
-            "shape": PirAttr("intarray", list(shape)),
-            "value": PirAttr("f64", value),
-            "dtype": PirAttr("dtype", old.type.dtype),
-            "place": PirAttr("place", [0, 0, ""]),
-        }
-        self._insert_after(old, PirOp("pd_op.full", [], [new], attrs))
+        self._insert_after(old, build.pir_full(new, PirAttr("f64", value)))

@@ -146,7 +146,5 @@ def set_learning_rate(program: Program, rate: float) -> list[str]:
 
 def strip(program: Program) -> list[str]:
     """Remove call stacks, which hold the source paths and lines of whoever built the model."""
-    ir = program.ir
-    ops: Any = ir.block.walk() if isinstance(ir, PirProgram) else (op for block in ir.blocks for op in block.ops)
-    count = sum(op.attrs.pop("op_callstack", None) is not None for op in ops)
+    count = sum(op.attrs.pop("op_callstack", None) is not None for op in program.ir.walk())
     return [f"removed the call stacks of {count} ops"]

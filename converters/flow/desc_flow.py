@@ -4,72 +4,38 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
-from modelio.converters.flow.graph import Flow, Output, Step, Tensor
+from modelio.converters.flow.graph import Flow, FlowValue, Output, Step
 from modelio.errors import FormatError
-from modelio.model.desc import Attr, AttrType, BlockDesc, OpDesc, ProgramDesc, VarDesc, VarKind
+from modelio.model import build
+from modelio.model.desc import PORT_OPS, AttrType, BlockDesc, OpDesc, ProgramDesc, VarDesc, VarKind
 from modelio.model.program import Program
-
-
-def attribute(op: OpDesc, name: str, default: Any = None) -> Any:
-    return op.attrs[name].value if name in op.attrs else default
-
-
-def _listed(op: OpDesc, one: AttrType, many: AttrType) -> list[Any]:
-    return [a.value for a in op.attrs.values() if a.type == one] + [
-        item for a in op.attrs.values() if a.type == many for item in a.value
-    ]
-
-
-def _read_names(op: OpDesc) -> list[str]:
-    return [name for names in op.inputs.values() for name in names] + _listed(op, AttrType.VAR, AttrType.VARS)
-
-
-def _written_names(op: OpDesc) -> list[str]:
-    return [name for names in op.outputs.values() for name in names]
+from modelio.signatures import traits
 
 
 class DescFlow(Flow):
     def __init__(self, program: Program, ir: ProgramDesc, skip: Callable[[OpDesc], bool]) -> None:
         super().__init__(program)
         self.ir, self.top = ir, ir.blocks[0]
-        feeds = ir.feed_names()
-        from_readers = [name for op in self.top.ops if op.type == "read" for name in _written_names(op)]
-        for name in dict.fromkeys(feeds + from_readers):
-            self.inputs.append(self.define(self._tensor(name)))
-        self.has_feeds = bool(feeds)
+        self.inputs = [self.define(self._tensor(name)) for name in ir.input_names()]
         for name, var in self.top.vars.items():
-            if self._is_weight(var) and name not in self.current:
+            if var.is_stored and name not in self.current:
                 self.define(self._tensor(name)).is_param = True
         for index, op in enumerate(self.top.ops):
-            if op.type not in ("feed", "fetch", "fetch_v2", "read") and not skip(op):
+            if op.type not in (*PORT_OPS, "read") and not skip(op):
                 self._add_step(index, op)
         self.outputs = [Output(name, self._read(name)) for name in ir.fetch_names()]
-        if not feeds and not from_readers:
-            declared = {name: number for number, name in enumerate(self.top.vars)}
-            self.inputs.sort(key=lambda tensor: declared[tensor.name])
 
-    @staticmethod
-    def _is_weight(var: VarDesc) -> bool:
-        return var.persistable and var.kind in (VarKind.DENSE, VarKind.SELECTED_ROWS)
-
-    def _tensor(self, name: str, producer: Step | None = None) -> Tensor:
+    def _tensor(self, name: str, producer: Step | None = None) -> FlowValue:
         var = self.top.vars.get(name) or VarDesc(name)
-        tensor = Tensor(name, name, var.dtype, var.shape, var.lod_level, producer)
+        tensor = FlowValue(name, name, var.dtype, var.shape, var.lod_level, producer)
         if var.kind != VarKind.DENSE:
             tensor.fixed_because = "it is a tensor array" if var.kind == VarKind.TENSOR_ARRAY else "it is not a tensor"
         return tensor
 
-    def _read(self, name: str, *, surely: bool = True) -> Tensor:
+    def _read(self, name: str) -> FlowValue:
         if name not in self.current:
-            tensor = self.define(self._tensor(name))
-            # A program saved for training has no feed ops: its inputs are what it reads before writing.
-            is_fed = not self.has_feeds and name in self.top.vars and not tensor.fixed_because
-            if is_fed and (surely or self.top.vars[name].need_check_feed):
-                self.inputs.append(tensor)
-            else:
-                tensor.fixed_because = "nothing sets it"
+            self.define(self._tensor(name)).fixed_because = "nothing sets it"
         return self.current[name]
 
     def blocks_under(self, ops: Iterable[OpDesc]) -> list[BlockDesc]:
@@ -77,7 +43,7 @@ class DescFlow(Flow):
         pending = list(ops)
         while pending:
             op = pending.pop()
-            for index in _listed(op, AttrType.BLOCK, AttrType.BLOCKS):
+            for index in op.block_indices():
                 if not 0 < index < len(self.ir.blocks):
                     raise FormatError(f"The program is damaged: op {op.type!r} runs block {index}, which it lacks.")
                 if index not in found:
@@ -93,16 +59,17 @@ class DescFlow(Flow):
 
     def _add_step(self, index: int, op: OpDesc) -> None:
         blocks = self.blocks_under([op])
-        written = list(dict.fromkeys([*_written_names(op), *self._outer_names(blocks, _written_names)]))
-        if attribute(op, "is_test") or attribute(op, "use_global_stats"):
+        written = list(dict.fromkeys([*op.written_names(), *self._outer_names(blocks, OpDesc.written_names)]))
+        if op.attr("is_test") or op.attr("use_global_stats"):
             # Running statistics are listed as outputs even where they stay as they are.
             written = [name for name in written if blocks or not (name in self.current and self.current[name].is_param)]
         # What an op may leave unwritten, or writes only part of, keeps what it held.
-        is_partial = bool(blocks) and op.type != "recurrent" or op.type in ("write_to_array", "select_output")
-        read = [*_read_names(op), *self._outer_names(blocks, _read_names), *(written if is_partial else ())]
-        step = Step(index, op.type, op, [self._read(name, surely=not is_partial) for name in dict.fromkeys(read)])
+        is_partial = (bool(blocks) and op.type != "recurrent") or traits.writes_in_part(op.type)
+        read = [*op.read_names(), *self._outer_names(blocks, OpDesc.read_names), *(written if is_partial else ())]
+        step = Step(index, op, [self._read(name) for name in dict.fromkeys(read)])
         step.has_blocks = bool(blocks)
-        step.inner_params = [name for block in blocks for name, var in block.vars.items() if self._is_weight(var)]
+        step.inner_ops = [inner for block in blocks for inner in block.ops]
+        step.inner_params = [name for block in blocks for name, var in block.vars.items() if var.is_stored]
         self.steps.append(step)
         for name in written:
             tensor = self.define(self._tensor(name, step))
@@ -111,13 +78,13 @@ class DescFlow(Flow):
             if name in self.top.vars and self.top.vars[name].persistable:
                 tensor.fixed_because = "it is a weight that the model updates"
 
-    def build(self, steps: Sequence[Step], inputs: Sequence[Tensor], outputs: Sequence[Output]) -> ProgramDesc:
-        ops = [step.op for step in steps]
+    def build(self, steps: Sequence[Step], inputs: Sequence[FlowValue], outputs: Sequence[Output]) -> ProgramDesc:
+        ops = [self.top.ops[step.index] for step in steps]
         blocks = self.blocks_under(ops)
         numbers = {-1: -1, 0: 0} | {block.index: number for number, block in enumerate(blocks, 1)}
         names = {tensor.name for tensor in inputs} | {name for name, _ in outputs}
         names.update(tensor.name for step in steps for tensor in step.reads + step.writes)
-        variables = {name: VarDesc(name, VarKind[name.upper()], persistable=True) for name in ("feed", "fetch")}
+        variables = build.port_variables()
         variables |= {name: replace(var) for name, var in self.top.vars.items() if name in names}
         for tensor in inputs:
             is_own = tensor.producer is None and not tensor.is_param
@@ -126,8 +93,8 @@ class DescFlow(Flow):
         for tensor in [*(tensor for _, tensor in outputs), *inputs]:
             var = variables.setdefault(tensor.name, VarDesc(tensor.name))
             var.dtype, var.shape, var.lod_level = tensor.dtype, tensor.shape, tensor.lod_level
-        feeds = [_port("feed", "feed", tensor.name, column) for column, tensor in enumerate(inputs)]
-        fetches = [_port("fetch", name, "fetch", column) for column, (name, _) in enumerate(outputs)]
+        feeds = [build.feed(tensor.name, column) for column, tensor in enumerate(inputs)]
+        fetches = [build.fetch(name, column) for column, (name, _) in enumerate(outputs)]
         top = BlockDesc(0, -1, variables, feeds + [_copied(op, numbers) for op in ops] + fetches)
         nested = [
             BlockDesc(
@@ -141,10 +108,6 @@ class DescFlow(Flow):
         # Without a version, the generation is told by the ops, and a piece may lack the telling ones.
         version = self.ir.version or (2_000_000 if self.program.generation == 2 else 0)
         return replace(self.ir, blocks=[top, *nested], version=version)
-
-
-def _port(op_type: str, source: str, target: str, column: int) -> OpDesc:
-    return OpDesc(op_type, {"X": [source]}, {"Out": [target]}, {"col": Attr(AttrType.INT, column)})
 
 
 def _copied(op: OpDesc, block_numbers: dict[int, int]) -> OpDesc:

@@ -6,46 +6,44 @@ import warnings
 from collections.abc import Sequence
 
 from modelio.converters.flow import flow_of
-from modelio.converters.flow.desc_flow import attribute
-from modelio.converters.flow.graph import Flow, Output, Step, Tensor, ancestors, dependents, is_random, used_by
-from modelio.errors import ModelioError, ModelioWarning
-from modelio.model.desc import Attr, AttrType, OpDesc, ProgramDesc
-from modelio.model.pir import PirAttr, PirOp
-from modelio.model.program import Program
-
-# Bits of a legacy op's `op_role`.
-_BACKWARD, _OPTIMIZE, _RATE_SCHEDULE = 0x1, 0x2, 0x10
-
-_OPTIMIZERS = frozenset(
-    "adadelta adagrad adam adamax adamw asgd average_accumulates decayed_adagrad dgc_momentum distributed_fused_lamb "
-    "dpsgd ftrl fused_adam lamb lars_momentum merged_adam merged_momentum momentum nadam proximal_adagrad proximal_gd "
-    "radam rmsprop rprop sgd sparse_momentum update_loss_scaling".split()
+from modelio.converters.flow.graph import (
+    Flow,
+    FlowValue,
+    Output,
+    Step,
+    ancestors,
+    dependents,
+    is_backward,
+    needed_steps,
+    used_by,
 )
-_BATCH_NORMS = ("batch_norm", "sync_batch_norm", "inplace_abn")
-_BATCH_NORM_TEST_MODE = {"is_test": True, "use_global_stats": True, "trainable_statistics": False}
+from modelio.errors import ModelioError, ModelioWarning
+from modelio.model import build
+from modelio.model.desc import OpDesc, OpRole, ProgramDesc
+from modelio.model.ops import NativeOp
+from modelio.model.pir import PirProgram
+from modelio.model.program import Program
+from modelio.signatures import traits
 
 
 def is_training_program(program: Program) -> bool:
     """Whether a program needs `for_inference`: it updates weights, reads from a reader, or names no outputs."""
-    ops = program.ir.blocks[0].ops if isinstance(program.ir, ProgramDesc) else program.ir.block.ops
-    types = {_type(op) for op in ops}
+    types = {op.type for op in program.ir.top_ops()}
     if "read" in types or not program.outputs or _lost_inputs(program):
         return True
-    if types.isdisjoint(_OPTIMIZERS):
+    if not any(map(traits.is_optimizer, types)):
         return False
     # An update that an output depends on is part of what the model computes.
     flow = flow_of(program)
     needed = set(ancestors(tensor for _, tensor in flow.outputs))
-    return any(_type(step.op) in _OPTIMIZERS and step not in needed for step in flow.steps)
+    return any(traits.is_optimizer(step.type) and step not in needed for step in flow.steps)
 
 
 def _lost_inputs(program: Program) -> list[str]:
-    """Data that the outputs need and nothing supplies: 1.x's save_inference_model can prune the reader's op."""
+    """Data that the outputs need and nothing supplies."""
     if not isinstance(program.ir, ProgramDesc):
         return []
-    top = program.ir.blocks[0]
-    data = {name for name, var in top.vars.items() if var.need_check_feed or name.startswith("read_file_")}
-    data -= {name for op in top.ops for names in op.outputs.values() for name in names}
+    data = program.ir.unsupplied_data_names()
     if not data or not program.outputs:
         return []
     flow = flow_of(program)
@@ -57,8 +55,7 @@ def _with_feeds(program: Program, names: Sequence[str]) -> Program:
     program = program.copy()
     assert isinstance(program.ir, ProgramDesc)
     columns = enumerate(names, len(program.ir.feed_names()))
-    feeds = [OpDesc("feed", {"X": ["feed"]}, {"Out": [name]}, {"col": Attr(AttrType.INT, n)}) for n, name in columns]
-    program.ir.blocks[0].ops[:0] = feeds
+    program.ir.top_ops()[:0] = [build.feed(name, column) for column, name in columns]
     return program
 
 
@@ -67,6 +64,14 @@ def for_inference(program: Program, outputs: Sequence[str] | None = None) -> Pro
 
     By default the outputs are those that the program names, or else its predictions.
     """
+    model, messages = inference_part(program, outputs)
+    for message in messages:
+        warnings.warn(message, ModelioWarning, stacklevel=2)
+    return model
+
+
+def inference_part(program: Program, outputs: Sequence[str] | None = None) -> tuple[Program, list[str]]:
+    """`for_inference`, with its warnings as text, for a caller that must keep them."""
     lost = _lost_inputs(program)
     flow = flow_of(_with_feeds(program, lost) if lost else program, skip=_is_update)
     if outputs is not None:
@@ -75,49 +80,44 @@ def for_inference(program: Program, outputs: Sequence[str] | None = None) -> Pro
         chosen = flow.outputs or [Output(tensor.name, tensor) for tensor in _predictions(flow)]
     if not chosen:
         raise ModelioError("The program names no outputs. Name the variables wanted; `modelio load --vars` lists them.")
-    steps = ancestors(tensor for _, tensor in chosen)
+    steps = needed_steps(flow, chosen)
     used = used_by(steps, chosen)
+    messages = []
     if is_training_program(program):
-        _check_forward(steps)
+        _refuse_gradients(steps)
+        messages = _still_random(steps)
     model = flow.program_of(steps, [tensor for tensor in flow.inputs if tensor in used], chosen)
     _set_test_mode(model)
-    return model
+    return model, messages
 
 
-def _type(op: OpDesc | PirOp) -> str:
-    return op.type if isinstance(op, OpDesc) else op.name.partition(".")[2].rstrip("_")
+def _is_update(op: NativeOp) -> bool:
+    return traits.is_optimizer(op.type) or bool(op.attr("op_role", 0) & (OpRole.OPTIMIZE | OpRole.RATE_SCHEDULE))
 
 
-def _role(op: OpDesc | PirOp) -> int:
-    return attribute(op, "op_role", 0) if isinstance(op, OpDesc) else 0
-
-
-def _is_update(op: OpDesc | PirOp) -> bool:
-    return _type(op) in _OPTIMIZERS or bool(_role(op) & (_OPTIMIZE | _RATE_SCHEDULE))
-
-
-def _is_backward(step: Step) -> bool:
-    return "grad" in step.type.split("_")[1:] or step.type.endswith("_grad2") or bool(_role(step.op) & _BACKWARD)
-
-
-def _check_forward(steps: list[Step]) -> None:
+def _refuse_gradients(steps: list[Step]) -> None:
     for step in steps:
-        name = step.writes[0].name
-        if _is_backward(step):
+        if is_backward(step) and step.writes:
             raise ModelioError(
-                f"The outputs depend on the gradient {name!r}, which an inference model does not compute. "
-                "Use modelio.Executor to fetch gradients."
+                f"The outputs depend on the gradient {step.writes[0].name!r}, which an inference model does not "
+                "compute. Use modelio.Executor to fetch gradients."
             )
-        if is_random(step) and "is_test" not in step.op.attrs:
-            message = f"Op {step.type!r} (variable {name!r}) has no test mode, so it still draws random numbers."
-            warnings.warn(message, ModelioWarning, stacklevel=3)
 
 
-def _predictions(flow: Flow) -> list[Tensor]:
+def _still_random(steps: list[Step]) -> list[str]:
+    return [
+        f"Op {op.type!r} (variable {_main_result(step).name!r}) has no test mode, so it still draws random numbers."
+        for step in steps
+        for op in (step.op, *step.inner_ops)
+        if step.writes and traits.is_random(op.type, op.settings() | traits.inference_settings(op.type))
+    ]
+
+
+def _predictions(flow: Flow) -> list[FlowValue]:
     """What the loss compares with the labels, which are the inputs that never reach a layer with weights."""
-    end = next((number for number, step in enumerate(flow.steps) if _is_backward(step)), len(flow.steps))
+    end = next((number for number, step in enumerate(flow.steps) if is_backward(step)), len(flow.steps))
     forward = flow.steps[:end]
-    while end < len(flow.steps) and forward and forward[-1].type in ("full", "full_like", "full_int_array"):
+    while end < len(flow.steps) and forward and traits.is_fill(forward[-1].type):
         forward.pop()  # 3.x does not mark the gradient of the loss
     layers = ancestors(tensor for step in forward if step.params() for tensor in step.writes)
     features = used_by(layers, ())
@@ -131,25 +131,26 @@ def _predictions(flow: Flow) -> list[Tensor]:
     return [tensor for tensor in ends if tensor in fed and not tensor.fixed_because and not tensor.overwritten]
 
 
-def _main_result(step: Step) -> Tensor:
+def _main_result(step: Step) -> FlowValue:
     slots = step.op.outputs if isinstance(step.op, OpDesc) else {}
-    names = [name for slot in ("Loss", "Cost", "LogLikelihood", "Out", "Y") for name in slots.get(slot, ())]
+    names = slots.get(traits.main_result([slot for slot in slots if slots[slot]]) or "", [])
     return next((tensor for name in names for tensor in step.writes if tensor.name == name), step.writes[0])
 
 
 def _set_test_mode(model: Program) -> None:
-    if isinstance(model.ir, ProgramDesc):
-        for desc in (op for block in model.ir.blocks for op in block.ops):
-            if "is_test" in desc.attrs or desc.type in ("dropout", *_BATCH_NORMS):
-                desc.attrs["is_test"] = Attr(AttrType.BOOLEAN, True)
-            if desc.type in _BATCH_NORMS:
-                settings = _BATCH_NORM_TEST_MODE.items()
-                desc.attrs |= {name: Attr(AttrType.BOOLEAN, value) for name, value in settings if name in desc.attrs}
-                desc.type = desc.type.removeprefix("sync_")
-        return
-    for block in [model.ir.block, *(block for op in model.ir.block.walk() for block in op.blocks)]:
-        block.ops = [op for op in block.ops if op.name != "cf.tuple_push"]  # kept values for the backward pass
-    for op in model.ir.block.walk():
-        mode = _BATCH_NORM_TEST_MODE if _type(op) in _BATCH_NORMS else {"is_test": True}
-        op.attrs |= {name: PirAttr("bool", value) for name, value in mode.items() if name in op.attrs}
-        op.name = op.name.replace(".sync_batch_norm", ".batch_norm")
+    if isinstance(model.ir, PirProgram):
+        for block in model.ir.blocks():
+            block.ops = [op for op in block.ops if op.name != "cf.tuple_push"]  # kept values for the backward pass
+    for op in model.ir.walk():
+        for name, value in traits.inference_settings(op.type).items():
+            if name in op.attrs or (name == "is_test" and traits.has_test_mode(op.type)):
+                op.set_flag(name, value)
+        if traits.is_batch_norm(op.type):  # in test mode there is nothing to share between devices
+            _drop_sync(op)
+
+
+def _drop_sync(op: NativeOp) -> None:
+    if isinstance(op, OpDesc):
+        op.type = op.type.removeprefix("sync_")
+    else:
+        op.name = op.name.replace(".sync_", ".")

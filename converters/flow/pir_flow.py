@@ -6,13 +6,13 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from modelio.converters.flow.graph import Flow, Output, Step, Tensor
+from modelio.converters.flow.graph import Flow, FlowValue, Output, Step
 from modelio.converters.normalize.from_pir import overwrites
 from modelio.errors import FormatError
-from modelio.model.pir import PirAttr, PirBlock, PirOp, PirProgram, PirType, PirValue, is_persistable, value_names
+from modelio.model import build, pir
+from modelio.model.pir import PirBlock, PirOp, PirProgram, PirType, PirValue, value_names
 from modelio.model.program import Program
 
-_SOURCES = ("pd_op.data", "pd_op.feed", "builtin.parameter")
 _KINDS = {"array": "it is a tensor array", "vector": "it is a list of tensors"}
 
 
@@ -22,46 +22,41 @@ def _within(op: PirOp) -> Iterator[PirOp]:
         yield from block.walk()
 
 
-def _source_name(op: PirOp) -> str:
-    return str(op.attrs["parameter_name" if op.name == "builtin.parameter" else "name"].value)
-
-
 class PirFlow(Flow):
     def __init__(self, program: Program, ir: PirProgram, skip: Callable[[PirOp], bool]) -> None:
         super().__init__(program)
         self.ir, self.names = ir, value_names(ir)
         self.storage: dict[PirValue, PirValue] = {}  # a value -> the first value with the same memory
         self.members: dict[PirValue, list[PirValue]] = {}  # of each list of tensors
-        self.values: dict[Tensor, PirValue] = {}
-        self.sources: dict[Tensor, PirOp] = {}
+        self.values: dict[FlowValue, PirValue] = {}
+        self.sources: dict[FlowValue, PirOp] = {}
         self.pins: dict[PirValue, list[PirOp]] = {}
-        fetched = []
+        ports: dict[PirOp, FlowValue] = {}
         for index, op in enumerate(ir.block.ops):
-            if op.name in _SOURCES:
-                self._add_source(op)
+            if op.name in pir.SOURCE_OPS:
+                ports[op] = self._add_source(op)
             elif op.name == "pd_op.fetch":
-                tensor = self._read(op.operands[0], op)
-                fetched.append((op.attrs["col"].value, Output(op.attrs["name"].value, tensor)))
+                ports[op] = self._read(op.operands[0], op)
             elif op.name == "builtin.shadow_output" and op.operands[0]:
                 if self._variable(op.operands[0]) in self.current:
                     self.by_name[op.attrs["output_name"].value] = self._read(op.operands[0], op)
                     self.pins.setdefault(op.operands[0], []).append(op)
             elif not skip(op):
                 self._add_step(index, op)
-        self.inputs.sort(key=lambda t: self.sources[t].attrs["col"].value if "col" in self.sources[t].attrs else 0)
-        self.outputs = [output for _, output in sorted(fetched, key=lambda entry: entry[0])]
+        self.inputs = [ports[op] for op in pir.input_ops(ir)]
+        self.outputs = [Output(op.given_name(), ports[op]) for op in pir.fetch_ops(ir)]
 
     def _variable(self, value: PirValue) -> PirValue:
         return self.storage.get(value, value)
 
-    def _read(self, value: PirValue | None, op: PirOp) -> Tensor:
+    def _read(self, value: PirValue | None, op: PirOp) -> FlowValue:
         if value is None or self._variable(value) not in self.current:
             raise FormatError(f"The program is damaged: op {op.name!r} uses a value that no earlier op gives.")
         return self.current[self._variable(value)]
 
-    def _write(self, value: PirValue, producer: Step | None, name: str | None = None) -> Tensor:
+    def _write(self, value: PirValue, producer: Step | None, name: str | None = None) -> FlowValue:
         name = name or self.names.get(value) or f"value_{value.id}"
-        tensor = self.define(Tensor(name, self._variable(value), value.type.dtype, value.type.shape, 0, producer))
+        tensor = self.define(FlowValue(name, self._variable(value), value.type.dtype, value.type.shape, 0, producer))
         self.values[tensor] = value
         if value.type.kind != "dense":
             tensor.fixed_because = _KINDS.get(value.type.kind, "it is not a tensor")
@@ -69,12 +64,11 @@ class PirFlow(Flow):
             tensor.fixed_because = "it is a weight that the model updates"
         return tensor
 
-    def _add_source(self, op: PirOp) -> None:
-        tensor = self._write(op.results[0], None, _source_name(op))
+    def _add_source(self, op: PirOp) -> FlowValue:
+        tensor = self._write(op.results[0], None, op.given_name())
         self.sources[tensor] = op
-        tensor.is_param = op.name == "builtin.parameter" or (op.name == "pd_op.data" and is_persistable(op))
-        if not tensor.is_param:
-            self.inputs.append(tensor)
+        tensor.is_param = op.name == "builtin.parameter" or pir.is_stored(op)
+        return tensor
 
     def _add_step(self, index: int, op: PirOp) -> None:
         ops = list(_within(op))
@@ -82,9 +76,9 @@ class PirFlow(Flow):
         used = [value for each in ops for value in each.operands if value and value not in inner]
         used = [value for value in used if value.type.kind != "null"]
         used += [member for value in used for member in self.members.get(value, ())]
-        step = Step(index, op.name.partition(".")[2], op, list(dict.fromkeys(self._read(v, op) for v in used)))
-        step.has_blocks = bool(op.blocks)
-        step.inner_params = [_source_name(each) for each in ops if each.name == "builtin.parameter"]
+        step = Step(index, op, list(dict.fromkeys(self._read(v, op) for v in used)))
+        step.has_blocks, step.inner_ops = bool(op.blocks), ops[1:]
+        step.inner_params = [each.given_name() for each in ops if each.name == "builtin.parameter"]
         self.steps.append(step)
         if op.name == "builtin.combine":
             self.members[op.results[0]] = used
@@ -100,45 +94,32 @@ class PirFlow(Flow):
             if result.type.kind != "null":
                 self._write(result, step)
 
-    def build(self, steps: Sequence[Step], inputs: Sequence[Tensor], outputs: Sequence[Output]) -> PirProgram:
+    def build(self, steps: Sequence[Step], inputs: Sequence[FlowValue], outputs: Sequence[Output]) -> PirProgram:
         copier = _Copier(self._variable)
         ids = itertools.count(1 + max((value.id for op in self.ir.block.walk() for value in op.results), default=0))
         ops = []
         for tensor in inputs:
-            ops.append(copier.op(_data(tensor, self.values[tensor], self.sources.get(tensor))))
-            ops[-1].results[0].type = _type_of(tensor, self.values[tensor])
-            copier.given[self._variable(self.values[tensor])] = ops[-1].results[0]
+            value, source = self.values[tensor], self.sources.get(tensor)
+            typed = copier.fresh([value])[0]
+            typed.type = _type_of(tensor, value)
+            ops.append(build.pir_data(tensor.name, typed, source.attrs.get("place") if source else None))
+            copier.given[self._variable(value)] = typed
         used = [tensor for step in steps for tensor in step.reads] + [tensor for _, tensor in outputs]
         ops += [copier.op(self.sources[t]) for t in dict.fromkeys(used) if t.is_param and t not in inputs]
         fetched = {name for name, _ in outputs}  # a fetch op names these, and Paddle refuses a name given twice
         for step in steps:
-            ops.append(copier.op(step.op))
-            pins = [pin for result in step.op.results for pin in self.pins.get(result, ())]
+            op = self.ir.block.ops[step.index]
+            ops.append(copier.op(op))
+            pins = [pin for result in op.results for pin in self.pins.get(result, ())]
             ops += [copier.op(pin) for pin in pins if pin.attrs["output_name"].value not in fetched]
         for column, (name, tensor) in enumerate(outputs):
             value = copier.value(self.values[tensor])
-            attrs = {"col": PirAttr("i32", column), "name": PirAttr("str", name)}
-            result = PirValue(next(ids), _type_of(tensor, value))
-            ops.append(PirOp("pd_op.fetch", [value], [result], attrs, _result_attrs(persistable=True)))
+            ops.append(build.pir_fetch(name, column, value, PirValue(next(ids), _type_of(tensor, value))))
         return replace(self.ir, block=PirBlock(ops=ops)).copy()
 
 
-def _type_of(tensor: Tensor, value: PirValue) -> PirType:
+def _type_of(tensor: FlowValue, value: PirValue) -> PirType:
     return replace(value.type, dtype=tensor.dtype, shape=tensor.shape)
-
-
-def _result_attrs(*, persistable: bool) -> dict[str, PirAttr]:
-    return {"persistable": PirAttr("array:bool", [persistable]), "stop_gradient": PirAttr("array:bool", [True])}
-
-
-def _data(tensor: Tensor, value: PirValue, source: PirOp | None) -> PirOp:
-    attrs = {
-        "name": PirAttr("str", tensor.name),
-        "shape": PirAttr("intarray", list(tensor.shape or ())),
-        "dtype": PirAttr("dtype", tensor.dtype),
-        "place": source.attrs["place"] if source and "place" in source.attrs else PirAttr("place", [0, 0, ""]),
-    }
-    return PirOp("pd_op.data", [], [value], attrs, _result_attrs(persistable=False))
 
 
 class _Copier:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from modelio.converters.canonical.ir import Canonical, Value
 from modelio.converters.canonical.pruning import prune
+from modelio.converters.canonical.stages import after_stage
 from modelio.converters.normalize import from_desc, from_pir
 from modelio.errors import ModelioError, suggest
 from modelio.model.desc import ProgramDesc
@@ -27,6 +28,7 @@ def normalize(program: Program, fetch: Sequence[str] | None = None) -> Canonical
         canonical.block.results = [find_variable(name, known) for name in fetch]
         canonical.output_names = list(fetch)
     prune(canonical.block)
+    after_stage("normalizing", canonical)
     return canonical
 
 

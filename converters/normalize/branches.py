@@ -1,4 +1,4 @@
-"""Turns the legacy spelling of a choice, a block per condition and then `select_input`, into one `if`."""
+"""Turns the legacy form of a choice, a block per condition and then `select_input`, into one `if`."""
 
 from __future__ import annotations
 

@@ -9,11 +9,13 @@ import numpy as np
 
 from modelio.converters.canonical.ir import Block, Canonical, Op, Origin, Value
 from modelio.converters.normalize.branches import join_branches
-from modelio.converters.normalize.upgrade import Row, entries
+from modelio.converters.normalize.malformed import blame
+from modelio.converters.normalize.upgrade import UPGRADES, Row
 from modelio.converters.normalize.upgrade.arrays import array_upgrade
 from modelio.converters.normalize.upgrade.legacy_op import LegacyOp
 from modelio.errors import UnsupportedError
-from modelio.model.desc import BlockDesc, OpDesc, ProgramDesc, VarDesc, VarKind
+from modelio.model.desc import PORT_OPS, BlockDesc, OpDesc, ProgramDesc, VarDesc, VarKind
+from modelio.signatures import traits
 
 _DEFAULT_ROW = Row()
 
@@ -65,14 +67,16 @@ class Scope:
 
     def translate_ops(self) -> None:
         for index, desc in enumerate(self.desc.ops):
-            if desc.type not in ("feed", "fetch"):
+            if desc.type not in PORT_OPS:
                 self.translate_op(desc, index)
 
+    def origin(self, desc: OpDesc, index: int) -> Origin:
+        main = traits.main_result([slot for slot, names in desc.outputs.items() if names])
+        return Origin(desc.type, desc.outputs[main][0] if main else "", "", self.desc.index, index)
+
     def translate_op(self, desc: OpDesc, index: int) -> None:
-        main_slot = next((s for s in ("Out", "Y", "Output") if desc.outputs.get(s)), None)
-        variables = desc.outputs[main_slot] if main_slot else [n for names in desc.outputs.values() for n in names]
-        op = LegacyOp(desc, self, Origin(desc.type, variables[0] if variables else "", "", self.desc.index, index))
-        entry = array_upgrade(op) or entries().get((desc.type, self.generation), _DEFAULT_ROW)
+        op = LegacyOp(desc, self, self.origin(desc, index))
+        entry = array_upgrade(op) or UPGRADES[self.generation].get(desc.type, _DEFAULT_ROW)
         try:
             if isinstance(entry, Row):
                 op.ignore(*entry.ignore)
@@ -83,7 +87,7 @@ class Scope:
         except UnsupportedError as error:
             self._leave_unsupported(op, str(error))
         except (TypeError, ValueError, IndexError, KeyError, AttributeError, OverflowError) as error:
-            self._leave_unsupported(op, f"its inputs or attributes are malformed ({error!r})")
+            self._leave_unsupported(op, blame(error, desc, op.origin))
         for slot, values in op.results.items():
             for name, value in zip(desc.outputs.get(slot, ()), values):
                 self.write(name, self._never_0d(op, name, value) if self.generation == 1 else value)
@@ -102,19 +106,13 @@ class Scope:
         self.block.ops.append(Op("unsupported", {"x": operands}, dict(op.results), {"reason": reason}, op.origin))
 
 
-def _by_column(block: BlockDesc, op_type: str) -> list[str]:
-    ops = [op for op in block.ops if op.type == op_type]
-    ops.sort(key=lambda op: op.attrs["col"].value if "col" in op.attrs else 0)
-    return [op.outputs["Out"][0] if op_type == "feed" else op.inputs["X"][0] for op in ops]
-
-
 def translate(program: ProgramDesc, params: Mapping[str, np.ndarray], generation: int) -> Canonical:
     scope = Scope(program, program.blocks[0], generation)
-    for name in dict.fromkeys(_by_column(scope.desc, "feed")):
+    for name in dict.fromkeys(program.feed_names()):
         scope.values[name] = scope.fresh(name)
         scope.block.args.append(scope.values[name])
     scope.translate_ops()
-    outputs = _by_column(scope.desc, "fetch")
+    outputs = program.fetch_names()
     scope.block.results = [scope.read(name) for name in outputs]
     join_branches(scope.block)
     return Canonical(scope.block, outputs, params, generation, {**scope.params, **scope.values})

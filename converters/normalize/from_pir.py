@@ -11,8 +11,9 @@ import numpy as np
 from modelio.converters.canonical.attributes import INERT
 from modelio.converters.canonical.ir import Block, Canonical, Op, Origin, Slot, Value, constant
 from modelio.converters.normalize.branches import join_branches
+from modelio.converters.normalize.malformed import blame
 from modelio.errors import UnsupportedError
-from modelio.model import dtypes
+from modelio.model import dtypes, pir
 from modelio.model.pir import PirBlock, PirOp, PirProgram, PirType, PirValue, value_names
 from modelio.signatures import NO_DEFAULT, Signature, pir_signature
 
@@ -24,13 +25,9 @@ def translate(program: PirProgram, params: Mapping[str, np.ndarray]) -> Canonica
     return Translator(program, params).run()
 
 
-def _short_name(op: PirOp) -> str:
-    return op.name.partition(".")[2]
-
-
 def overwrites(op: PirOp) -> list[tuple[PirValue, PirValue]]:
     """Pairs of a result and the operand that it is written into."""
-    signature = pir_signature(_short_name(op)) if op.name.endswith(("_", ".array_pop")) else None
+    signature = pir_signature(op.type) if op.name.endswith(("_", ".array_pop")) else None
     if signature is None:
         return []
     operands, results = dict(zip(signature.inputs, op.operands)), dict(zip(signature.outputs, op.results))
@@ -40,7 +37,7 @@ def overwrites(op: PirOp) -> list[tuple[PirValue, PirValue]]:
 
 def _hinted(name: str, recorded: PirType) -> Value:
     kind = "array" if recorded.kind == "array" else "tensor"
-    return Value(name, recorded.dtype, recorded.shape, kind, len(recorded.lod))
+    return Value(name, recorded.dtype, recorded.shape, kind, recorded.lod_level)
 
 
 class Translator:
@@ -54,18 +51,18 @@ class Translator:
                 self.storage[result] = self.storage.get(operand, operand)
         self.bindings: _Bindings = ChainMap()
         self.block = Block()
-        self.inputs: list[tuple[int, Value]] = []
-        self.outputs: list[tuple[int, str, Value]] = []
+        self.ports: dict[PirOp, Value] = {}  # the value of each input and fetch op
+        self.input_names: set[str] = set()
         self.variables: dict[str, Value] = {}
 
     def run(self) -> Canonical:
         self.translate_ops(self.program.block)
-        self.block.args = [value for _, value in sorted(self.inputs, key=lambda entry: entry[0])]
-        self.outputs.sort(key=lambda entry: entry[0])
-        self.block.results = [value for _, _, value in self.outputs]
+        fetches = [op for op in pir.fetch_ops(self.program) if op in self.ports]
+        self.block.args = [self.ports[op] for op in pir.input_ops(self.program) if op in self.ports]
+        self.block.results = [self.ports[op] for op in fetches]
         if any(op.name == "pd_op.select_input" for op in self.index):  # left by Paddle's translation of a 2.x model
             join_branches(self.block)
-        return Canonical(self.block, [name for _, name, _ in self.outputs], self.params, 3, self.variables)
+        return Canonical(self.block, [op.given_name() for op in fetches], self.params, 3, self.variables)
 
     def read(self, value: PirValue | None) -> Slot:
         if value is None or value.type.kind == "null":
@@ -99,9 +96,8 @@ class Translator:
         return [self.define(member) for member in members]
 
     def origin(self, op: PirOp) -> Origin:
-        layer = op.attrs["struct_name"].value if "struct_name" in op.attrs else ""
         variable = self.names.get(op.results[0], "") if op.results else ""
-        return Origin(_short_name(op), variable, layer, 0, self.index[op])
+        return Origin(op.type, variable, op.attr("struct_name", ""), 0, self.index[op])
 
     def translate_ops(self, source: PirBlock) -> None:
         for op in source.ops:
@@ -110,7 +106,7 @@ class Translator:
             except UnsupportedError as error:
                 self.leave_unsupported(op, str(error))
             except (TypeError, ValueError, IndexError, KeyError, OverflowError) as error:
-                self.leave_unsupported(op, f"its operands or attributes are malformed ({error!r})")
+                self.leave_unsupported(op, blame(error, op, self.origin(op)))
 
     def leave_unsupported(self, op: PirOp, reason: str) -> None:
         inputs = {f"x{n}": self.read(operand) for n, operand in enumerate(op.operands)}
@@ -118,15 +114,14 @@ class Translator:
         self.block.ops.append(Op("unsupported", inputs, outputs, {"reason": reason}, self.origin(op)))
 
     def translate_op(self, op: PirOp) -> None:
-        attrs = {name: attr.value for name, attr in op.attrs.items()}
+        attrs = op.settings()
         match op.name:
             case "builtin.parameter":
                 self.define(op.results[0]).param = attrs["parameter_name"]
             case "pd_op.data" | "pd_op.feed":
-                self.translate_input(op, attrs)
+                self.translate_input(op)
             case "pd_op.fetch":
-                value = self.bind(op.results[0], self.tensor(op.operands[0]))
-                self.outputs.append((attrs["col"], attrs["name"], value))
+                self.ports[op] = self.bind(op.results[0], self.tensor(op.operands[0]))
             case "builtin.combine":
                 self.bindings[op.results[0]] = [operand for operand in op.operands if operand]
             case "builtin.split" | "builtin.slice":
@@ -155,18 +150,19 @@ class Translator:
             case _:
                 self.translate_plain(op, attrs)
 
-    def translate_input(self, op: PirOp, attrs: dict[str, Any]) -> None:
+    def translate_input(self, op: PirOp) -> None:
         value = self.define(op.results[0])
-        value.name = attrs["name"]
-        if value.name in self.params:
+        value.name = op.given_name()
+        if pir.is_stored(op):
             value.param = value.name
-        elif any(other.name == value.name for _, other in self.inputs):
+        elif value.name in self.input_names:
             raise UnsupportedError(f"two inputs are called {value.name!r}")
         else:
-            self.inputs.append((attrs.get("col", len(self.inputs)), value))
+            self.input_names.add(value.name)
+            self.ports[op] = value
 
     def translate_plain(self, op: PirOp, attrs: dict[str, Any]) -> None:
-        name = _short_name(op)
+        name = op.type
         signature = pir_signature(name) if op.name.startswith("pd_op.") else None
         if signature is None:
             if op.blocks:

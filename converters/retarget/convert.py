@@ -10,7 +10,7 @@ from modelio.converters.retarget.legalize import retarget
 from modelio.converters.retarget.to_pir import PirTarget, write_pir
 from modelio.errors import ModelioError
 from modelio.formats import Model, as_program
-from modelio.model.program import FORMATS, Layout, Program
+from modelio.model.program import FORMATS, FileLayout, Program
 
 _GENERATIONS = dict(zip(FORMATS, (1, 2, 3)))
 
@@ -18,13 +18,13 @@ _GENERATIONS = dict(zip(FORMATS, (1, 2, 3)))
 def convert(model: Model, format: str) -> Program:
     """Return the model as a program of Paddle 3.x ("json"), 2.x ("pdmodel") or 1.x ("fluid").
 
-    It computes what the source computes. An op that the target lacks is spelled with others, or refused by name.
+    It computes what the source computes. An op that the target lacks is built from others, or refused by name.
     """
     if not isinstance(format, str) or format not in _GENERATIONS:
         raise ModelioError(f"Cannot convert to {format!r}: the formats are 'json', 'pdmodel' and 'fluid'.")
     program = as_program(model)
     if program.generation == _GENERATIONS[format]:
-        layout = program.layout if program.format == format else Layout()
+        layout = program.layout if program.format == format else FileLayout()
         return Program(program.ir.copy(), program.params.copy(), format, layout=layout)
     if not program.outputs:
         where = f"{program.path}: " if program.path else ""
@@ -35,7 +35,7 @@ def convert(model: Model, format: str) -> Program:
     with naming_the_file(program):
         canonical = normalize(for_inference(program) if is_training_program(program) else program)
         converted = from_canonical(canonical, format)
-    converted.layout = Layout(info=program.layout.info)
+    converted.layout = FileLayout(info=program.layout.info)
     return converted
 
 
@@ -44,6 +44,6 @@ def from_canonical(canonical: Canonical, format: str = "json") -> Program:
     if format == "json":
         return Program(*write_pir(retarget(canonical, PirTarget())), format)
     from modelio.converters.retarget.to_desc import write_desc
-    from modelio.converters.retarget.to_desc.spelling import DescTarget
+    from modelio.converters.retarget.to_desc.downgrade import DescTarget
 
     return Program(*write_desc(retarget(canonical, DescTarget(_GENERATIONS[format]))), format)

@@ -1,7 +1,7 @@
 """Rewrites a canonical program so that it holds only ops that one generation of Paddle has, with true types.
 
 The program is lowered as for ONNX. An op that the target has with the same meaning is put back in place of its
-nodes (`native`). The remaining nodes are spelled with the target's ops (`primitives`), and the graph is read
+nodes (`native`). The remaining nodes are built from the target's ops (`primitives`), and the graph is read
 back as a canonical program (`assemble`).
 """
 
@@ -10,14 +10,15 @@ from __future__ import annotations
 import warnings
 
 from modelio.converters.canonical.ir import Canonical
+from modelio.converters.canonical.stages import after_stage
 from modelio.converters.retarget.assemble import assemble
 from modelio.converters.retarget.native import NativeLowering
-from modelio.converters.retarget.paddle_ops import PaddleBuilder, Target
+from modelio.converters.retarget.paddle_ops import PaddleBuilder, PaddleRelease
 from modelio.converters.retarget.primitives import expand
 from modelio.errors import ModelioWarning
 
 
-def retarget(canonical: Canonical, target: Target) -> Canonical:
+def retarget(canonical: Canonical, target: PaddleRelease) -> Canonical:
     lowering = NativeLowering(canonical, target)
     graph = lowering.whole_graph()
     graph.prune()
@@ -26,4 +27,6 @@ def retarget(canonical: Canonical, target: Target) -> Canonical:
     graph.prune()
     for message in lowering.builder.warnings | builder.warnings:
         warnings.warn(f"Converting {message}", ModelioWarning, stacklevel=4)
-    return assemble(graph, lowering.names(), canonical, target.generation)
+    result = assemble(graph, lowering.names(), canonical, target.generation)
+    after_stage(f"retargeting to {target.name}", result)
+    return result

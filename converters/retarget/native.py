@@ -23,7 +23,7 @@ _COMPLEX = {"float32": "complex64", "float64": "complex128"}
 class NativeLowering(Lowering):
     builder: pd.PaddleBuilder
 
-    def __init__(self, canonical: Canonical, target: pd.Target) -> None:
+    def __init__(self, canonical: Canonical, target: pd.PaddleRelease) -> None:
         super().__init__(canonical)
         plain, self.builder = self.builder, pd.PaddleBuilder(target, set())
         self.builder.graph = plain.graph

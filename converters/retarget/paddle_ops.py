@@ -1,4 +1,4 @@
-"""Paddle's own ops as nodes of an ONNX graph: `from modelio.converters.retarget.legalize import paddle_ops as pd`."""
+"""Paddle's own ops as nodes of an ONNX graph: `from modelio.converters.retarget import paddle_ops as pd`."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _WIDER = {
 }
 
 
-class Target(Protocol):
+class PaddleRelease(Protocol):
     generation: int
     name: str
 
@@ -44,7 +44,7 @@ class Target(Protocol):
 class PaddleBuilder(Builder):
     """What is computed from weights stays a node, although its value is known, so that the weights are kept."""
 
-    def __init__(self, target: Target, from_weights: set[Tensor]) -> None:
+    def __init__(self, target: PaddleRelease, from_weights: set[Tensor]) -> None:
         super().__init__(generation=target.generation)
         self.target, self.from_weights = target, from_weights
 
@@ -101,7 +101,9 @@ def key_dtype(op: Op) -> str:
     data = flat({name: slot for name, slot in op.inputs.items() if not is_setting(op.type, name)})
     if op.type in ("full_with_tensor", "full_like", "full_batch_size_like") or not data:
         data = op.results()
-    kinds = [value.dtype or "" for value in data[op.type == "where" :]]
+    if op.type == "where":
+        data = data[1:]  # not the condition
+    kinds = [value.dtype or "" for value in data]
     return next((kind for kind in kinds if "float" in kind or "complex" in kind), kinds[0] if kinds else "bool")
 
 
@@ -139,7 +141,8 @@ def _operand_forms(op_type: str, operands: Slots) -> Iterator[dict[str, Any]]:
             assert signature
             if signature.inputs[name].kind == "intarray":
                 slot = g.ints(slot) if isinstance(slot, list) or slot.const is not None or slot.rank != 1 else slot
-                vectors += [name] * (slot.const is None and None not in slot.dims)
+                if slot.const is None and None not in slot.dims:
+                    vectors.append(name)
             if slot.const is not None and name == "axis" and op_type in _AXIS_FROM_FRONT:
                 form[name] = g.const(g.axis_of(operands["x"], int(slot.const.item())))
             elif slot.const is not None:

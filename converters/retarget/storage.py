@@ -18,7 +18,7 @@ def is_uniform(array: np.ndarray) -> bool:
 
 
 def is_written_out(array: np.ndarray) -> bool:
-    """Whether a constant is spelled in the program, in a form that all generations read exactly."""
+    """Whether a constant is written into the program, in a form that all generations read exactly."""
     if array.dtype.name not in (*_PLAIN_DTYPES, "float64"):
         return array.size == 0
     return is_uniform(array) or (array.dtype.name != "float64" and array.size <= _MOST_WRITTEN_OUT)

@@ -13,12 +13,11 @@ from modelio.converters.canonical.ir import Block, Canonical, Op, Slot, Value
 from modelio.converters.retarget import faults
 from modelio.converters.retarget.paddle_ops import ON_ARRAYS, key_dtype
 from modelio.converters.retarget.storage import Storage, is_uniform, is_written_out
+from modelio.model import build
 from modelio.model.params import Params
-from modelio.model.pir import PirAttr, PirBlock, PirOp, PirProgram, PirType, PirValue
+from modelio.model.pir import PirAttr, PirBlock, PirProgram, PirType, PirValue
 from modelio.signatures import NO_DEFAULT, Argument, kernel_dtypes, pir_has, pir_signature
 
-_ANY_PLACE = [0, 0, ""]
-_CPU = [1, 0, ""]
 _KERNEL_NAMES = {"arange": "arange_tensor", "shape64": "shape"}
 
 # The tags of version 1, which every 3.x release loads, where later versions changed them.
@@ -61,7 +60,7 @@ class PirTarget:
 
 
 def _attribute_value(op: Op, argument: Argument) -> Any:
-    return _ANY_PLACE if argument.kind == "place" else op.attrs.get(argument.name, argument.default)
+    return build.place().value if argument.kind == "place" else op.attrs.get(argument.name, argument.default)
 
 
 def _needs_version_4(op: Op) -> bool:
@@ -103,15 +102,13 @@ class _Writer:
 
     def program(self) -> PirProgram:
         for value in self.canonical.block.args:
-            attrs = {"name": PirAttr("str", value.name), "shape": PirAttr("intarray", list(value.shape or ()))}
-            attrs |= {"dtype": PirAttr("dtype", value.dtype), "place": PirAttr("place", _ANY_PLACE)}
-            self.values[value] = self.append("pd_op.data", [], [_type(value)], attrs)[0]
+            self.values[value] = PirValue(0, _type(value))
+            self.block.ops.append(build.pir_data(value.name, self.values[value]))
             self.values[value].type.lod = ((),) * value.lod_level
         self.ops(self.canonical.block)
         for column, (name, value) in enumerate(zip(self.canonical.output_names, self.canonical.block.results)):
-            attrs = {"name": PirAttr("str", name), "col": PirAttr("i32", column)}
-            self.append("pd_op.fetch", [self.read(value)], [_type(value)], attrs)
-            self.block.ops[-1].result_attrs["persistable"] = PirAttr("array:bool", [True])
+            fetched = self.read(value)
+            self.block.ops.append(build.pir_fetch(name, column, fetched, PirValue(0, _type(value))))
         self.block.ops[:0] = self.parameters.ops
         results, arguments = itertools.count(1), itertools.count(-1, -1)
         for op in self.block.walk():
@@ -124,8 +121,8 @@ class _Writer:
     def append(
         self, name: str, operands: Sequence[PirValue | None], types: Sequence[PirType], attrs: dict[str, PirAttr]
     ) -> list[PirValue]:
-        op = PirOp(name, list(operands), [PirValue(0, type) for type in types], attrs)
-        op.result_attrs["stop_gradient"] = PirAttr("array:bool", [True] * len(types))
+        op = build.pir_op(name, operands, [PirValue(0, type) for type in types])
+        op.attrs = attrs
         self.block.ops.append(op)
         return op.results
 
@@ -144,16 +141,21 @@ class _Writer:
 
     def constant(self, array: np.ndarray) -> PirValue:
         shape, numbers = list(array.shape), array.reshape(-1).tolist()
+        result, on_cpu = PirValue(0, PirType("dense", array.dtype.name, array.shape)), array.size == 1
         if array.dtype == np.int64 and array.ndim == 1 and (array.size <= 8 or not is_uniform(array)):
-            name, attrs = "full_int_array", {"value": PirAttr("array:i64", numbers)}
+            op = build.pir_int_array(numbers)
         elif is_uniform(array):
-            name, attrs = "full", {"shape": PirAttr("intarray", shape), "value": _scalar(numbers[0] if numbers else 0)}
+            op = build.pir_full(result, _scalar(numbers[0] if numbers else 0), on_cpu=on_cpu)
         else:
-            tag = "array:i64" if array.dtype == np.int64 else "array:f64"
-            name, attrs = "assign_value", {"shape": PirAttr("array:i32", shape), "values": PirAttr(tag, numbers)}
-        place = _CPU if array.size == 1 or name == "full_int_array" else _ANY_PLACE
-        attrs |= {"dtype": PirAttr("dtype", array.dtype.name), "place": PirAttr("place", place)}
-        return self.append(f"pd_op.{name}", [], [PirType("dense", array.dtype.name, array.shape)], attrs)[0]
+            values = PirAttr("array:i64" if array.dtype == np.int64 else "array:f64", numbers)
+            attrs = {
+                "shape": PirAttr("array:i32", shape),
+                "values": values,
+                "dtype": PirAttr("dtype", array.dtype.name),
+            }
+            op = build.pir_op("pd_op.assign_value", [], [result], **attrs, place=build.place())
+        self.block.ops.append(op)
+        return op.results[0]
 
     def operand(self, slot: Slot) -> PirValue | None:
         if not isinstance(slot, list):

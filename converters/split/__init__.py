@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from modelio.converters.flow import flow_of
 from modelio.converters.flow.for_inference import for_inference, is_training_program
-from modelio.converters.flow.graph import Flow, Output, Step, Tensor, ancestors, dependents, used_by
+from modelio.converters.flow.graph import Flow, FlowValue, Output, Step, ancestors, dependents, needed_steps, used_by
 from modelio.converters.split.cuts import Cut, balanced_cuts, named_cuts, possible_cuts, weight_before
 from modelio.converters.split.port_types import settle_types
 from modelio.converters.split.schedule import Schedule
@@ -80,7 +80,7 @@ def extract(
     gives = flow.outputs if wanted is None else [Output(name, flow.find(name)) for name in wanted]
     own = {tensor.name: tensor for tensor in flow.inputs}
     takes = [] if inputs is None else [own.get(name) or flow.find(name) for name in _names(inputs, "inputs")]
-    steps = ancestors((tensor for _, tensor in gives), set(takes))
+    steps = needed_steps(flow, gives, set(takes))
     used = used_by(steps, gives)
     if inputs is None:
         takes = [tensor for tensor in flow.inputs if tensor in used]
@@ -118,7 +118,7 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names))
 
 
-def _check_inputs(flow: Flow, steps: list[Step], takes: list[Tensor], gives: Sequence[Output]) -> None:
+def _check_inputs(flow: Flow, steps: list[Step], takes: list[FlowValue], gives: Sequence[Output]) -> None:
     used = used_by(steps, gives)
     if lacking := [tensor for tensor in flow.inputs if tensor in used and tensor not in takes]:
         after_cut = dependents(steps, takes)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from modelio.converters.flow.graph import Flow, Step, Tensor, producers, reachable
+from modelio.converters.flow.graph import Flow, FlowValue, Step, producers, reachable
 from modelio.converters.split.schedule import Schedule
 from modelio.errors import ModelioError
 from modelio.model import dtypes
@@ -20,7 +20,7 @@ _SHARE_OF_OPS = 0.02
 @dataclass(slots=True)
 class Cut:
     position: int  # how many steps of the order run before it
-    crossing: list[Tensor]
+    crossing: list[FlowValue]
 
 
 def possible_cuts(schedule: Schedule, order: list[Step]) -> list[Cut]:
@@ -71,11 +71,11 @@ def balanced_cuts(schedule: Schedule, order: list[Step], parts: int) -> list[Cut
     return chosen
 
 
-def named_cuts(schedule: Schedule, named: Sequence[Tensor]) -> tuple[list[Step], list[Cut]]:
+def named_cuts(schedule: Schedule, named: Sequence[FlowValue]) -> tuple[list[Step], list[Cut]]:
     """Cut as soon as the `named` tensors exist. Those of which none is computed from another share a cut."""
     placed: set[Step] = set()
     order: list[Step] = []
-    groups: dict[int, list[Tensor]] = {}
+    groups: dict[int, list[FlowValue]] = {}
     for group in _by_depth(schedule, named):
         order += reachable(producers(group), schedule.with_readers, placed)
         groups.setdefault(len(order), []).extend(group)
@@ -91,7 +91,7 @@ def named_cuts(schedule: Schedule, named: Sequence[Tensor]) -> tuple[list[Step],
     return order, cuts
 
 
-def _why_not(schedule: Schedule, tensor: Tensor) -> str:
+def _why_not(schedule: Schedule, tensor: FlowValue) -> str:
     if not schedule.readers[tensor]:
         return "it is an output, so nothing would be left for the next part. Name an earlier variable."
     return (
@@ -100,7 +100,7 @@ def _why_not(schedule: Schedule, tensor: Tensor) -> str:
     )
 
 
-def _by_depth(schedule: Schedule, named: Sequence[Tensor]) -> list[list[Tensor]]:
+def _by_depth(schedule: Schedule, named: Sequence[FlowValue]) -> list[list[FlowValue]]:
     """Group tensors by how many of the others lie on a path to them."""
     wanted, live = set(named), set(schedule.live)
     for tensor in named:
@@ -109,8 +109,8 @@ def _by_depth(schedule: Schedule, named: Sequence[Tensor]) -> list[list[Tensor]]
             raise ModelioError(f"Cannot cut at {tensor.name!r}: it is {kind}. Name a variable that an op computes.")
         if tensor.producer not in live:
             raise ModelioError(f"Cannot cut at {tensor.name!r}: no output depends on it. Use --outputs to extract it.")
-    depths: dict[Tensor, int] = {}
-    groups: dict[int, list[Tensor]] = {}
+    depths: dict[FlowValue, int] = {}
+    groups: dict[int, list[FlowValue]] = {}
     for step in schedule.live:
         depth = max((depths.get(tensor, 0) + (tensor in wanted) for tensor in step.reads), default=0)
         depths.update((tensor, depth) for tensor in step.writes)

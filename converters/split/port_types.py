@@ -9,34 +9,36 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
-from modelio.converters.flow.graph import Flow, Output, Tensor, ancestors
+from modelio.converters.flow.graph import Flow, FlowValue, Output, ancestors
 from modelio.errors import ModelioError
 
+if TYPE_CHECKING:
+    from modelio.converters.onnx.lowering.types import ValueType
 
-def settle_types(flow: Flow, tensors: Sequence[Tensor]) -> None:
+
+def settle_types(flow: Flow, tensors: Sequence[FlowValue]) -> None:
     """Correct the dtype, shape and LoD level of computed tensors. Where modelio lacks an op, the record stands."""
     computed = [tensor for tensor in dict.fromkeys(tensors) if tensor.producer and not tensor.fixed_because]
-    known = _lowered(flow, computed)
+    known = _inferred(flow, computed)
     for tensor in computed:
-        if lowered := known.get(tensor):
-            tensor.dtype = lowered.dtype
-            tensor.lod_level = len(lowered.lod)
-        if lowered and lowered.shape is not None:
-            tensor.shape = tuple(-1 if size is None else size for size in lowered.shape)
+        if inferred := known.get(tensor):
+            tensor.dtype = inferred.dtype
+            tensor.lod_level = inferred.lod_level
+        if inferred and inferred.shape is not None:
+            tensor.shape = tuple(-1 if size is None else size for size in inferred.shape)
         elif tensor.shape:
             tensor.shape = (-1, *tensor.shape[1:])  # for results such as detections, files record an upper bound
         if tensor.dtype is None or tensor.shape is None:
             raise ModelioError(f"Cannot cut at {tensor.name!r}: the file records no type for it. Cut elsewhere.")
 
 
-def _lowered(flow: Flow, tensors: list[Tensor]) -> dict[Tensor, Any]:
+def _inferred(flow: Flow, tensors: list[FlowValue]) -> dict[FlowValue, ValueType]:
     from modelio.converters.normalize import normalize
-    from modelio.converters.onnx.ir import graph
-    from modelio.converters.onnx.lowering.lower import Lowering
+    from modelio.converters.onnx.lowering.types import infer_types
 
-    found: dict[Tensor, Any] = {}
+    found: dict[FlowValue, ValueType] = {}
     # Tensors that are overwritten later cannot be outputs together with the rest.
     for group in ([t for t in tensors if not t.overwritten], *([t] for t in tensors if t.overwritten)):
         if not group:
@@ -44,8 +46,6 @@ def _lowered(flow: Flow, tensors: list[Tensor]) -> dict[Tensor, Any]:
         with contextlib.suppress(ModelioError), warnings.catch_warnings(action="ignore"):
             head = flow.program_of(ancestors(group), flow.inputs, [Output(tensor.name, tensor) for tensor in group])
             canonical = normalize(head)
-            lowering = Lowering(canonical)
-            with lowering.builder:
-                results = lowering.block(canonical.block)
-            found |= {tensor: result for tensor, result in zip(group, results) if isinstance(result, graph.Tensor)}
+            types = infer_types(canonical)
+            found |= {tensor: types[value] for tensor, value in zip(group, canonical.block.results) if value in types}
     return found

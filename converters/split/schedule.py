@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from modelio.converters.flow.graph import Flow, Step, Tensor, is_random, producers, reachable
+from modelio.converters.flow.graph import Flow, FlowValue, Step, is_random, needed_steps, producers, reachable
 
 
 class Schedule:
@@ -15,11 +15,10 @@ class Schedule:
     that needs one has its own copy.
     """
 
-    def __init__(self, flow: Flow, keep: Iterable[Tensor] = ()) -> None:
+    def __init__(self, flow: Flow, keep: Iterable[FlowValue] = ()) -> None:
         self.flow = flow
-        roots = producers(tensor for _, tensor in flow.outputs) + [step for step in flow.steps if step.type == "assert"]
-        self.live = reachable(roots, lambda step: producers(step.reads), set())
-        self.readers: dict[Tensor, list[Step]] = defaultdict(list)
+        self.live = needed_steps(flow, flow.outputs)
+        self.readers: dict[FlowValue, list[Step]] = defaultdict(list)
         self.repeatable: set[Step] = set()
         self.constant: set[Step] = set()
         kept = set(producers(keep))
@@ -42,7 +41,7 @@ class Schedule:
         elif step in self.constant and all(self.is_local(t) and not t.overwritten for t in step.reads):
             self.repeatable.add(step)
 
-    def is_local(self, tensor: Tensor) -> bool:
+    def is_local(self, tensor: FlowValue) -> bool:
         """Whether any part can have the tensor without being given it."""
         return tensor.is_param or tensor.producer in self.repeatable
 
@@ -64,7 +63,7 @@ class Schedule:
             each for step in roots if step not in self.repeatable for each in reachable([step], self.before, placed)
         ]
 
-    def crossings(self, order: list[Step]) -> Iterator[dict[Tensor, None]]:
+    def crossings(self, order: list[Step]) -> Iterator[dict[FlowValue, None]]:
         """After each step but the last, the tensors that exist and are still needed. The dict is reused."""
         last_use = {tensor: number for number, step in enumerate(order) for tensor in step.reads}
         last_use |= {tensor: len(order) for _, tensor in self.flow.outputs}
@@ -76,10 +75,10 @@ class Schedule:
             crossing.update((tensor, None) for tensor in step.writes if tensor in last_use)
             yield crossing
 
-    def completed(self, steps: list[Step], tensors: Iterable[Tensor] = ()) -> list[Step]:
+    def completed(self, steps: list[Step], tensors: Iterable[FlowValue] = ()) -> list[Step]:
         """`steps`, and the repeatable steps that they and `tensors` need."""
 
-        def repeatable(wanted: Iterable[Tensor]) -> list[Step]:
+        def repeatable(wanted: Iterable[FlowValue]) -> list[Step]:
             return [step for step in producers(wanted) if step in self.repeatable]
 
         return reachable(steps + repeatable(tensors), lambda step: repeatable(step.reads), set())

@@ -61,3 +61,9 @@ def is_complex(dtype: str) -> bool:
 def is_foreign(dtype: str) -> bool:
     """Whether NumPy itself lacks the dtype."""
     return dtype.startswith(("bfloat", "float8"))
+
+
+def nearest_float32(value: float) -> float:
+    """What a float32 attribute holds of a number."""
+    with np.errstate(over="ignore"):
+        return float(np.float32(value))

@@ -10,6 +10,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+INPUT_OPS = ("pd_op.data", "pd_op.feed")
+SOURCE_OPS = (*INPUT_OPS, "builtin.parameter")  # their results come from outside the program
+# The attribute through which each of these ops gives a value its name.
+NAME_ATTRS = {
+    "pd_op.data": "name",
+    "pd_op.feed": "name",
+    "pd_op.fetch": "name",
+    "builtin.parameter": "parameter_name",
+    "builtin.set_parameter": "parameter_name",
+    "builtin.shadow_output": "output_name",
+}
+
 
 @dataclass(slots=True)
 class PirType:
@@ -19,6 +31,10 @@ class PirType:
     lod: tuple[tuple[int, ...], ...] = ()
     items: tuple[PirType, ...] = ()  # of a vector
     wire: Any = field(default=None, compare=False, repr=False)
+
+    @property
+    def lod_level(self) -> int:
+        return len(self.lod)
 
 
 @dataclass(slots=True, eq=False)
@@ -67,12 +83,53 @@ class PirOp:
     blocks: list[PirBlock] = field(default_factory=list)  # one per region
     wire: Any = field(default=None, repr=False)
 
+    @property
+    def type(self) -> str:
+        """The name without its dialect."""
+        return self.name.partition(".")[2]
+
+    def attr(self, name: str, default: Any = None) -> Any:
+        return self.attrs[name].value if name in self.attrs else default
+
+    def settings(self) -> dict[str, Any]:
+        """The attributes as plain values."""
+        return {name: attr.value for name, attr in self.attrs.items()}
+
+    def set_flag(self, name: str, value: bool) -> None:
+        self.attrs[name] = PirAttr("bool", value)
+
+    def given_name(self) -> str:
+        """The name that an input, output or parameter op gives its value, or else an empty string."""
+        return str(self.attr(NAME_ATTRS.get(self.name, ""), ""))
+
 
 @dataclass(slots=True, eq=False)
 class PirProgram:
     block: PirBlock = field(default_factory=PirBlock)
     version: int = 1
     wire: Any = field(default=None, repr=False)
+
+    def walk(self) -> Iterator[PirOp]:
+        return self.block.walk()
+
+    def blocks(self) -> list[PirBlock]:
+        return [self.block, *(block for op in self.walk() for block in op.blocks)]
+
+    def top_ops(self) -> list[PirOp]:
+        return self.block.ops
+
+    def inputs(self) -> list[tuple[str, PirType]]:
+        return [(op.given_name(), op.results[0].type) for op in input_ops(self)]
+
+    def outputs(self) -> list[tuple[str, PirType]]:
+        return [(op.given_name(), value.type) for op in fetch_ops(self) if (value := op.operands[0])]
+
+    def stored(self) -> list[tuple[str, PirType]]:
+        return [(name, op.results[0].type) for name, op in stored_ops(self)]
+
+    def trainable_names(self) -> list[str]:
+        flags = {name: op.result_attrs.get("stop_gradient") for name, op in stored_ops(self)}
+        return [name for name, flag in flags.items() if not (flag and all(flag.value))]
 
     def copy(self) -> PirProgram:
         return replace(self, block=_copy_block(self.block, {}))
@@ -118,18 +175,16 @@ def is_persistable(op: PirOp) -> bool:
 
 def stored_ops(program: PirProgram) -> list[tuple[str, PirOp]]:
     """The ops whose result is read from the weights, each with its name there."""
-    keys = {"builtin.parameter": "parameter_name", "pd_op.data": "name"}
-    return [
-        (op.attrs[keys[op.name]].value, op) for op in program.block.walk() if op.name in keys and is_persistable(op)
-    ]
+    return [(op.given_name(), op) for op in program.walk() if is_stored(op)]
+
+
+def is_stored(op: PirOp) -> bool:
+    return op.name in ("builtin.parameter", "pd_op.data") and is_persistable(op)
 
 
 def input_ops(program: PirProgram) -> list[PirOp]:
     """The `data` and `feed` ops, in feed order."""
-    ops = program.block.ops
-    return _by_column(
-        [op for op in ops if op.name == "pd_op.feed" or op.name == "pd_op.data" and not is_persistable(op)]
-    )
+    return _by_column([op for op in program.block.ops if op.name in INPUT_OPS and not is_stored(op)])
 
 
 def fetch_ops(program: PirProgram) -> list[PirOp]:
@@ -143,7 +198,7 @@ def _by_column(ops: list[PirOp]) -> list[PirOp]:
 
 def value_name(op: PirOp, result: PirValue) -> str:
     """The readable name of a result that the file does not name."""
-    return f"{op.name.partition('.')[2].rstrip('_')}_{result.id}"
+    return f"{op.type.rstrip('_')}_{result.id}"
 
 
 def value_names(program: PirProgram) -> dict[PirValue, str]:
@@ -162,10 +217,8 @@ def value_names(program: PirProgram) -> dict[PirValue, str]:
 
     ops = list(program.block.walk())
     for op in ops:
-        if op.name in ("pd_op.data", "pd_op.feed"):
-            claim(op.results[0], op.attrs["name"].value)
-        elif op.name == "builtin.parameter":
-            claim(op.results[0], op.attrs["parameter_name"].value)
+        if op.name in SOURCE_OPS:
+            claim(op.results[0], op.given_name())
     fetches = fetch_ops(program)
     fetched = {op.attrs["name"].value: op.operands[0] for op in fetches}
     for op in ops:
@@ -178,8 +231,7 @@ def value_names(program: PirProgram) -> dict[PirValue, str]:
             claim(value, op.attrs["name"].value)
     for op in ops:
         defaults = [(result, value_name(op, result)) for result in op.results]
-        stem = op.name.partition(".")[2]
-        defaults += [(arg, f"{stem}_arg_{abs(arg.id)}") for block in op.blocks for arg in block.args]
+        defaults += [(arg, f"{op.type}_arg_{abs(arg.id)}") for block in op.blocks for arg in block.args]
         for value, name in defaults:
             claim(value, name)
             while value not in names:

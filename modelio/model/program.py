@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from modelio.errors import ModelioError
-from modelio.model import pir
-from modelio.model.desc import ProgramDesc, VarDesc, VarKind
+from modelio.model.desc import ProgramDesc, VarDesc
 from modelio.model.params import Params
 from modelio.model.pir import PirProgram, PirType
 
@@ -33,13 +32,16 @@ class TensorSpec:
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class FileLayout:
     """How a model's files were arranged, so that saving it arranges them alike."""
 
     program_file: str = "__model__"  # in a 1.x folder
     weights_file: str | None = "__params__"  # in a 1.x folder; None is a file per variable
     info: bytes | None = None  # the content of .pdiparams.info
     optimizer_state: frozenset[str] | None = None  # of a training program: what its .pdopt held
+
+
+Layout = FileLayout
 
 
 class Program:
@@ -52,13 +54,13 @@ class Program:
         format: str,
         *,
         path: Path | None = None,
-        layout: Layout | None = None,
+        layout: FileLayout | None = None,
     ) -> None:
         self.ir = ir
         self.params = params if isinstance(params, Params) else Params(params)
         self.format = format
         self.path = path
-        self.layout = layout or Layout()
+        self.layout = layout or FileLayout()
         # Second names of inputs and outputs, such as "fetch_name_0" for one that a dict's key names. No file has them.
         self.aliases: dict[str, str] = {}
 
@@ -70,34 +72,21 @@ class Program:
             return 3
         if ir.version:
             return 2 if ir.version >= 2_000_000 else 1
-        if ir.op_versions is not None or any(op.type in _OPS_SINCE_2 for op in ir.blocks[0].ops[:256]):
+        if ir.op_versions is not None or any(op.type in _OPS_SINCE_2 for op in ir.walk()):
             return 2
         return 2 if ir.version is None and self.format == "pdmodel" else 1
 
     @property
     def inputs(self) -> list[TensorSpec]:
-        if isinstance(self.ir, PirProgram):
-            return [_pir_spec(op.attrs["name"].value, op.results[0].type) for op in pir.input_ops(self.ir)]
-        block = self.ir.blocks[0]
-        names = self.ir.feed_names()
-        if not names and not self.ir.fetch_names():  # a training program only marks its data variables
-            names = [var.name for var in block.vars.values() if var.need_check_feed and var.kind == VarKind.DENSE]
-        return [_desc_spec(block.vars.get(name) or VarDesc(name)) for name in names]
+        return _specs(self.ir.inputs())
 
     @property
     def outputs(self) -> list[TensorSpec]:
-        if isinstance(self.ir, PirProgram):
-            fetched = [(op.attrs["name"].value, op.operands[0]) for op in pir.fetch_ops(self.ir)]
-            return [_pir_spec(name, value.type) for name, value in fetched if value]
-        block = self.ir.blocks[0]
-        return [_desc_spec(block.vars.get(name) or VarDesc(name)) for name in self.ir.fetch_names()]
+        return _specs(self.ir.outputs())
 
     def persistables(self) -> dict[str, TensorSpec]:
         """The variables that the weights must hold, as the program declares them, in the weights file's order."""
-        if isinstance(self.ir, PirProgram):
-            specs = [_pir_spec(name, op.results[0].type) for name, op in pir.stored_ops(self.ir)]
-        else:
-            specs = [_desc_spec(var) for var in self.ir.stored_vars()]
+        specs = _specs(self.ir.stored())
         return {spec.name: spec for spec in sorted(reversed(specs), key=lambda spec: spec.name)}
 
     def copy(self) -> Program:
@@ -144,9 +133,5 @@ def loss_name(loss: Any) -> str | None:
     return name
 
 
-def _desc_spec(var: Any) -> TensorSpec:
-    return TensorSpec(var.name, var.shape, var.dtype, var.lod_level)
-
-
-def _pir_spec(name: str, type: PirType | Any) -> TensorSpec:
-    return TensorSpec(name, type.shape, type.dtype, len(type.lod))  # type: ignore[arg-type]
+def _specs(declared: Iterable[tuple[str, VarDesc | PirType]]) -> list[TensorSpec]:
+    return [TensorSpec(name, each.shape, each.dtype, each.lod_level) for name, each in declared]  # type: ignore[arg-type]

@@ -11,7 +11,8 @@ from modelio.infer.ort.providers import Settings
 from modelio.infer.plan.planning import make_plan
 from modelio.infer.runtime import feeds as feeding
 from modelio.infer.runtime.runner import Runner
-from modelio.model.desc import Attr, AttrType, BlockDesc, OpDesc, ProgramDesc, VarDesc, VarKind
+from modelio.model import build
+from modelio.model.desc import Attr, AttrType, BlockDesc, OpDesc, ProgramDesc, VarDesc
 from modelio.model.params import Params
 from modelio.signatures import canonical_signature, legacy_signature
 
@@ -52,10 +53,10 @@ def run_op(op_type, /, results=1, dynamic=True, **arguments):
 
 def legacy_program(ops, inputs, outputs, params=None, generation=2):
     """`ops` are (type, input slots, output slots, attributes); `inputs` maps a name to (shape, dtype[, lod level])."""
-    block = BlockDesc(vars={name: VarDesc(name, VarKind[name.upper()], persistable=True) for name in ("feed", "fetch")})
+    block = BlockDesc(vars=build.port_variables())
     for col, (name, (shape, dtype, *lod)) in enumerate(inputs.items()):
         block.vars[name] = VarDesc(name, dtype=dtype, shape=tuple(shape), lod_level=sum(lod))
-        block.ops.append(OpDesc("feed", {"X": ["feed"]}, {"Out": [name]}, {"col": Attr(AttrType.INT, col)}))
+        block.ops.append(build.feed(name, col))
     for name, array in (params or {}).items():
         block.vars[name] = VarDesc(name, dtype=array.dtype.name, shape=array.shape, persistable=True)
     for op_type, operands, results, attrs in ops:
@@ -67,7 +68,7 @@ def legacy_program(ops, inputs, outputs, params=None, generation=2):
         for name in (name for names in slots[1].values() for name in names):
             block.vars.setdefault(name, VarDesc(name, dtype="float32", shape=(-1,)))
     for col, name in enumerate(outputs):
-        block.ops.append(OpDesc("fetch", {"X": [name]}, {"Out": ["fetch"]}, {"col": Attr(AttrType.INT, col)}))
+        block.ops.append(build.fetch(name, col))
     version, form = (1_008_005, "fluid") if generation == 1 else (2_006_002, "pdmodel")
     return modelio.Program(ProgramDesc([block], version), params or {}, form)
 

@@ -6,6 +6,7 @@ As a command, it runs cases in one process:
 
 import argparse
 import collections
+import functools
 import hashlib
 import json
 import re
@@ -62,6 +63,7 @@ class Case:
                     np.testing.assert_array_equal(got, want, err_msg=where)
 
 
+@functools.cache
 def unpacked(archive):
     root = Path(__file__).parents[2] / "build" / "cases"
     folder = root / f"{archive.name.split('.')[0]}-{hashlib.sha256(archive.read_bytes()).hexdigest()[:12]}"
@@ -82,14 +84,22 @@ def cases_in(source):
     return [Case(io.parent, root) for io in sorted(root.rglob("io.npz"))]
 
 
-def case(name, archive="ops/base.tar.xz"):
-    """One committed case, such as "v2/add_n_three"."""
-    root = unpacked(DATA / archive)
-    return Case(root / name, root)
+def case(name, archive=None):
+    """One committed case, such as "v2/add_n_three": an op case, or one of the given archive."""
+    for source in [DATA / archive] if archive else op_archives():
+        root = unpacked(source)
+        if (root / name).is_dir():
+            return Case(root / name, root)
+    raise LookupError(f"no case {name}")
+
+
+def op_archives():
+    """See tools/opgen/store.py."""
+    return sorted(DATA.glob("ops/*.tar.xz"))
 
 
 def op_cases():
-    return [case for archive in sorted(DATA.glob("ops/*.tar.xz")) for case in cases_in(archive)]
+    return [case for archive in op_archives() for case in cases_in(archive)]
 
 
 def main():

@@ -169,9 +169,9 @@ def replacement(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 def inline(program: Program, feeds: dict[str, Any], fetch: list[str] | None = None) -> list[Tracer]:
     """Copy a loaded model's ops into the graph."""
     graph, canonical = current(), normalize(program, fetch)
-    if not any(program is known for known in graph.programs):
+    if program not in graph.programs:
         graph.programs.append(program)
-    prefix = f"model{[known is program for known in graph.programs].index(True)}."
+    prefix = f"model{graph.programs.index(program)}."
     for arg in canonical.block.args:
         if arg.lod_level:
             refuse(f"the model's input {arg.name!r} is a sequence, which NumPy cannot give it")

@@ -83,37 +83,3 @@ class Graph:
         inputs = dict(zip(signature.inputs, operands, strict=True))
         outputs: dict[str, Slot] = dict(zip(signature.outputs, results, strict=True))
         self.add(Op(name, inputs, outputs, defaults | attrs, Origin(name)))
-
-
-def prune(block: Block) -> None:
-    """Drop what no result needs, down to single results of a branch and single variables of a loop."""
-    block.ops = _needed(block.ops, set(block.results), rewrite=True)[0]
-
-
-def _needed(ops: list[Op], needed: set[Value], *, rewrite: bool) -> tuple[list[Op], set[Value]]:
-    kept = []
-    for op in reversed(ops):
-        results = op.results()
-        live = [index for index, value in enumerate(results) if value in needed]
-        if not live:
-            continue
-        kept.append(op)
-        operands = op.operands()
-        if op.type == "while":
-            body, count = op.blocks[0], -1
-            while len(live) != count:  # a variable is needed too if the next trip of a needed one reads it
-                count, wanted = len(live), {body.results[0], *(body.results[1 + index] for index in live)}
-                read = _needed(body.ops, wanted, rewrite=False)[1]
-                live = sorted({*live, *(index for index, arg in enumerate(body.args) if arg in read)})
-            operands = [operands[0], *(operands[1 + index] for index in live)]
-            if rewrite:
-                op.inputs["carried"], body.args = operands[1:], [body.args[index] for index in live]
-        yielded = [0, *(1 + index for index in live)] if op.type == "while" else live
-        for block in op.blocks:
-            block_results = [block.results[index] for index in yielded]
-            block_ops, read = _needed(block.ops, set(block_results), rewrite=rewrite)
-            needed |= read
-            if rewrite:
-                block.ops, block.results, op.outputs["out"] = block_ops, block_results, [results[k] for k in live]
-        needed.update(operands)
-    return kept[::-1], needed

@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from modelio.converters.canonical.ir import Canonical, Value
+from modelio.converters.canonical.pruning import prune
+from modelio.converters.canonical.stages import after_stage
 from modelio.converters.dygraph import source
 from modelio.converters.dygraph.kinds import Suspect
-from modelio.converters.dygraph.numpy_tracing.graph import Graph, Refusal, prune, refuse
+from modelio.converters.dygraph.numpy_tracing.graph import Graph, Refusal, refuse
 from modelio.converters.dygraph.numpy_tracing.interpreter import Interpreter
 from modelio.converters.dygraph.numpy_tracing.tracer import Tracer, Unusable, emit, is_arraylike, is_traced, lift
 from modelio.converters.dygraph.patching import patched
@@ -94,7 +96,9 @@ def trace(function: Callable[..., Any], signature: Signature, graph: Graph) -> C
     if isinstance(result, Mapping) and len(result) == len(outputs):
         names = list(map(str, result))
     names = [f"{name}_out" if name in signature.names else name for name in names]
-    return Canonical(block, names, graph.params, 3)
+    canonical = Canonical(block, names, graph.params, 3)
+    after_stage("tracing", canonical)
+    return canonical
 
 
 def _output(leaf: Any) -> Tracer:

@@ -16,9 +16,8 @@ from modelio.converters.canonical.ir import Op, Value, constant
 from modelio.converters.edit.reshape import editing
 from modelio.converters.edit.reshape.targets import new_target
 from modelio.converters.normalize import normalize
-from modelio.converters.onnx.ir.folding import items_of
-from modelio.converters.onnx.ir.graph import Shape, Tensor
-from modelio.converters.onnx.lowering.lower import Lowering
+from modelio.converters.onnx.ir.graph import Shape
+from modelio.converters.onnx.lowering.types import Types, infer_types
 from modelio.errors import ModelioError, ModelioWarning, UnsupportedError, suggest
 from modelio.model.program import Program
 
@@ -109,31 +108,27 @@ def _trial_shapes(old: _Dims, new: _Dims, *, smaller: bool = False) -> _Dims:
     return {name: tuple(size(axis, *pair) for axis, pair in enumerate(zip(old[name], new[name]))) for name in old}
 
 
-class _Shapes(Lowering):
-    """Lowers a model for given input shapes, and keeps the shape of every result and each op's operands."""
+class _Shapes:
+    """The shape of every result of a model, and of each op's operands, for given input shapes."""
 
     def __init__(self, program: Program, dims: _Dims) -> None:
-        canonical = normalize(program)
-        for value in canonical.block.args:
-            value.shape = dims[value.name]
-        super().__init__(canonical)
-        self.shapes: dict[tuple[int, str], Shape] = {}  # by block and name
-        self.shapes |= {(0, port.name): port.shape for port in self.inputs if port.shape is not None}
         self.operands: dict[object, tuple[Shape | None, Shape | None]] = {}
         self.targets: dict[tuple[int, int], list[int]] = {}  # new ones, by the reshape's block and index
-        with self.builder:
-            self.block(canonical.block)
+        canonical = normalize(program)
+        self.block = canonical.block
+        types = infer_types(canonical, dims, self._before_op)
+        made = [(0, value) for value in self.block.args]
+        made += [(op.origin.block, value) for op in self.block.walk() for value in op.results()]
+        self.shapes: dict[tuple[int, str], Shape] = {}  # by block and name
+        for block, value in made:
+            if value in types and (shape := types[value].shape) is not None:
+                self.shapes[block, value.name] = shape
 
-    def op(self, op: Op) -> None:
-        x, target = (op.inputs.get(name) for name in ("x", "shape"))
-        if isinstance(x, Value) and isinstance(tensor := self.read(x), Tensor):
-            wanted = self.read(target) if isinstance(target, Value) else None
-            self.visit(op, tensor.shape, items_of(wanted) if isinstance(wanted, Tensor) else None)
-        super().op(op)
-        for value in op.results():
-            made = self.values.get(value)
-            if isinstance(made, Tensor) and made.shape is not None and not made.is_sequence:
-                self.shapes[op.origin.block, value.name] = made.shape
+    def _before_op(self, op: Op, types: Types) -> None:
+        x, target = op.inputs.get("x"), op.inputs.get("shape")
+        if isinstance(x, Value) and x in types:
+            wanted = types.get(target) if isinstance(target, Value) else None
+            self.visit(op, types[x].shape, wanted.items if wanted else None)
 
     def visit(self, op: Op, shape: Shape | None, target: Shape | None) -> None:
         self.operands[op.type, op.origin] = shape, target
@@ -144,6 +139,10 @@ class _Retargeting(_Shapes):
         self.before = before
         self.batch = {Fraction(dims[name][0], shape[0]) for name, shape in old.items() if shape and shape[0] > 0} - {1}
         super().__init__(program, dims)
+        for op in self.block.walk():
+            source = op.inputs.get("x") or op.inputs.get("input")
+            if op.type.endswith(("_interp", "slice")) and op.results() and isinstance(source, Value):
+                self._warn_if_fixed(op, source, (op.origin.block, op.results()[0].name))
 
     def visit(self, op: Op, shape: Shape | None, target: Shape | None) -> None:
         old_shape, old_target = self.before.operands.get((op.type, op.origin), (None, None))
@@ -162,14 +161,6 @@ class _Retargeting(_Shapes):
             from_end = [axis - len(shape) for axis in changed]
             if any(target[axis] == old_target[axis] and (target[axis] or 0) > 0 for axis in from_end):
                 raise UnsupportedError(f"The target {list(target)} of {op.origin} is fixed.")
-
-    def op(self, op: Op) -> None:
-        super().op(op)
-        if op.type.endswith(("_interp", "slice")) and op.results():
-            key = op.origin.block, op.results()[0].name
-            source = op.inputs.get("x") or op.inputs.get("input")
-            if isinstance(source, Value):
-                self._warn_if_fixed(op, source, key)
 
     def _warn_if_fixed(self, op: Op, source: Value, key: tuple[int, str]) -> None:
         """A resize or slice to the old size may be meant, or may be the old size baked in."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from modelio.model import pir
+from modelio.model import build, pir
 from modelio.model.desc import Attr, AttrType, ProgramDesc
-from modelio.model.pir import PirAttr, PirOp, PirProgram, PirType, PirValue
+from modelio.model.pir import PirAttr, PirProgram
 from modelio.model.program import Program
 
 
@@ -33,21 +33,11 @@ def set_reshape_targets(model: Program, targets: Mapping[tuple[int, int], list[i
         return
     ops = list(model.ir.block.walk())
     last_id = max(value.id for op in ops for value in op.results)
-    constants = {ops[index]: _int_array(sizes, last_id + 1 + index) for (_, index), sizes in targets.items()}
+    constants = {ops[index]: build.pir_int_array(sizes, last_id + 1 + index) for (_, index), sizes in targets.items()}
     for op, constant in constants.items():
         op.operands[1] = constant.results[0]
-    for owner in [model.ir.block, *(block for op in ops for block in op.blocks)]:
+    for owner in model.ir.blocks():
         owner.ops = [each for op in owner.ops for each in ([constants[op], op] if op in constants else [op])]
-
-
-def _int_array(sizes: list[int], value_id: int) -> PirOp:
-    attrs = {
-        "value": PirAttr("array:i64", sizes),
-        "dtype": PirAttr("dtype", "int64"),
-        "place": PirAttr("place", [1, 0, ""]),
-    }
-    result = PirValue(value_id, PirType("dense", "int64", (len(sizes),)))
-    return PirOp("pd_op.full_int_array", [], [result], attrs, {"stop_gradient": PirAttr("array:bool", [True])})
 
 
 def set_recorded_shapes(model: Program, shapes: Mapping[tuple[int, str], tuple[int, ...]]) -> None:

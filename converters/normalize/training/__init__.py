@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from modelio.converters.canonical.ir import values_in
+from modelio.converters.canonical.stages import after_stage
 from modelio.converters.normalize.training import from_desc, from_pir
-from modelio.converters.normalize.training.backward import Training, is_gradient_op
+from modelio.converters.normalize.training.backward import Training
 from modelio.model.desc import ProgramDesc
+from modelio.signatures import traits
 
 if TYPE_CHECKING:
     from modelio.model.params import Params
@@ -17,16 +19,17 @@ if TYPE_CHECKING:
 
 
 def has_gradient_ops(program: Program) -> bool:
-    if isinstance(program.ir, ProgramDesc):
-        return any(is_gradient_op(op.type) for block in program.ir.blocks for op in block.ops)
-    return any(is_gradient_op(op.name) for op in program.ir.block.walk())
+    return any(traits.is_gradient(op.type) for op in program.ir.walk())
 
 
 def translate_training(program: Program) -> Training:
     """Every op, needed or not. Among the variables, a parameter's name stands for its value before the step."""
     if isinstance(program.ir, ProgramDesc):
-        return from_desc.translate(program.ir, program.params, program.generation)
-    return from_pir.translate(program.ir, program.params)
+        training = from_desc.translate(program.ir, program.params, program.generation)
+    else:
+        training = from_pir.translate(program.ir, program.params)
+    after_stage("normalizing for training", training.canonical)
+    return training
 
 
 def packed_weights(training: Training, params: Params) -> dict[str, list[str]]:

@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from modelio.converters.canonical.ir import Block, Canonical, Op, Origin, Value
+from modelio.model import desc
+from modelio.signatures import traits
 
-GRAD = "@GRAD"
+GRAD = desc.GRAD
 WATCH, VJP = "gradient.watch", "gradient.vjp"
 NO_FORWARD_OP = "the program has no forward op that it is the gradient of"
-RANDOM_IN_BRANCH = "its branch draws random numbers"
-_RANDOM_OPS = ("dropout", "rrelu", "uniform", "gaussian", "gumbel", "bernoulli", "rand", "multinomial")
+RANDOM_IN_BRANCH = "its branch draws random numbers in a way that the backward pass cannot repeat"
 
 
 @dataclass
@@ -26,10 +27,6 @@ class Training:
     updates: dict[str, Value]  # what a step leaves in each persistable variable that it writes
     loss: Value | None  # what the saved backward ops start from
     stopped: list[Value]  # what the user marked `stop_gradient`, although it comes from something trainable
-
-
-def is_gradient_op(op_type: str) -> bool:
-    return op_type.endswith(("_grad", "_grad2"))
 
 
 def watch_op(x: Value, origin: Origin) -> Op:
@@ -45,7 +42,4 @@ def vjp_op(xs: Sequence[Value], seeds: Sequence[tuple[Value, Value]], dxs: Seque
 
 def draws_random_numbers(ops: Sequence[Op]) -> bool:
     """Whether running these ops again would give other results."""
-    return any(
-        any(word in op.type for word in _RANDOM_OPS) and not op.attrs.get("is_test")
-        for op in Block(ops=list(ops)).walk()
-    )
+    return any(traits.is_random(op.type, op.settings()) for op in Block(ops=list(ops)).walk())

@@ -12,11 +12,11 @@ from modelio.converters.canonical.ir import Canonical, Op, Origin, Value
 from modelio.converters.normalize.branches import join_branches
 from modelio.converters.normalize.from_desc import Scope
 from modelio.converters.normalize.training import backward
-from modelio.converters.normalize.training.backward import GRAD, Training, is_gradient_op
+from modelio.converters.normalize.training.backward import Training
 from modelio.converters.normalize.upgrade.legacy_op import LegacyOp
 from modelio.model import dtypes
-from modelio.model.desc import Attr, AttrType, BlockDesc, OpDesc, ProgramDesc, VarKind
-from modelio.signatures import legacy_signature
+from modelio.model.desc import GRAD, Attr, AttrType, BlockDesc, OpDesc, ProgramDesc, VarKind
+from modelio.signatures import legacy_signature, traits
 
 _EMPTY = "@EMPTY@"  # holds the place of a gradient that is not wanted
 _NOT_DERIVATIVES = ("cvm_grad", "data_norm_grad")  # they hand statistics to the optimizer
@@ -25,7 +25,7 @@ _Place = tuple[str, int]  # a slot, and a position in it
 
 def translate(program: ProgramDesc, params: Mapping[str, np.ndarray], generation: int) -> Training:
     scope = _TrainingScope(program, program.blocks[0], generation, _Pairs(program))
-    for name in _input_names(program):
+    for name in program.input_names():
         scope.values[name] = scope.fresh(name)
         scope.block.args.append(scope.values[name])
     scope.translate_ops()
@@ -34,28 +34,9 @@ def translate(program: ProgramDesc, params: Mapping[str, np.ndarray], generation
     join_branches(scope.block)
     updates = {name: value for name, value in scope.values.items() if scope.declared(name).persistable}
     canonical = Canonical(scope.block, outputs, params, generation, {**scope.values, **scope.params})
-    seeds = (name for op in scope.desc.ops if op.type.startswith("fill_") for name in _names(op.outputs))
+    seeds = (name for op in scope.desc.ops if op.type.startswith("fill_") for name in op.written_names())
     loss = next((scope.values.get(name.partition(GRAD)[0]) for name in seeds if GRAD in name), None)
     return Training(canonical, updates, loss, scope.stopped)
-
-
-def _names(slots: Mapping[str, list[str]]) -> list[str]:
-    return [name for names in slots.values() for name in names]
-
-
-def _input_names(program: ProgramDesc) -> list[str]:
-    """A program saved for training has no feed ops: its inputs come from a reader, or nothing writes them."""
-    top = program.blocks[0]
-    names = program.feed_names() + [name for op in top.ops if op.type == "read" for name in _names(op.outputs)]
-    if not program.feed_names():
-        ops = [op for block in program.blocks for op in block.ops]
-        unwritten = {name for op in ops for name in _names(op.inputs)}
-        unwritten -= {name for op in ops for name in _names(op.outputs)}
-        for name, var in top.vars.items():
-            is_data = var.need_check_feed or (name in unwritten and GRAD not in name and ".tmp_" not in name)
-            if is_data and var.kind == VarKind.DENSE and not var.persistable:
-                names.append(name)
-    return list(dict.fromkeys(names))
 
 
 def _gradients(slots: Mapping[str, list[str]]) -> Iterator[tuple[_Place, str]]:
@@ -70,6 +51,19 @@ def _at(slots: Mapping[str, list[str]], place: _Place) -> str | None:
     return names[place[1]] if place[1] < len(names) else None
 
 
+def _masked(dropout: LegacyOp, x: Value, mask: Value) -> Value:
+    """Dropout with a given mask."""
+    kept = dropout.emit("cast", x=mask, dtype="bool")
+    if dropout.attr("dropout_implementation") == "upscale_in_train":
+        rate = dropout.attr("dropout_prob")
+        if isinstance(rate, Value):
+            share = dropout.emit("cast", x=dropout.emit("scale", x=rate, scale=-1.0, bias=1.0), dtype=x.dtype)
+            x = dropout.emit("divide", x=x, y=share)
+        elif rate < 1:
+            x = dropout.emit("scale", x=x, scale=1 / (1 - rate))
+    return dropout.emit("where", condition=kept, x=x, y=dropout.emit("full_like", x=x, value=0.0))
+
+
 class _Pairs:
     """The forward op of each `*_grad` op, found by the variables that the two share."""
 
@@ -77,12 +71,13 @@ class _Pairs:
         self.forward: dict[OpDesc, OpDesc] = {}
         self.watched: dict[OpDesc, dict[_Place, None]] = {}
         self.seen: dict[OpDesc, tuple[dict[_Place, Value], dict[_Place, Value]]] = {}  # operands and results
+        self.draws: dict[OpDesc, dict[str, Value]] = {}  # what a random op in a branch gave in the forward pass
         self._users: dict[tuple[str, str], list[OpDesc]] = collections.defaultdict(list)
         self._position: dict[OpDesc, int] = {}
-        for op in (op for block in program.blocks for op in block.ops):
-            if not is_gradient_op(op.type):
+        for op in program.walk():
+            if not traits.is_gradient(op.type):
                 self._position[op] = len(self._position)
-                for name in {*_names(op.inputs), *_names(op.outputs)}:
+                for name in {*op.read_names(), *op.written_names()}:
                     self._users[op.type, name].append(op)
             elif found := self._find(op):
                 self.forward[op] = found
@@ -90,7 +85,7 @@ class _Pairs:
 
     def _find(self, op: OpDesc) -> OpDesc | None:
         forward_type = op.type.replace("_grad", "")
-        names = {name.partition(GRAD)[0] for name in _names(op.inputs) + _names(op.outputs)}
+        names = {name.partition(GRAD)[0] for name in op.read_names() + op.written_names()}
 
         def fits(other: OpDesc) -> bool:
             slots = other.outputs | other.inputs
@@ -114,19 +109,24 @@ class _TrainingScope(Scope):
         super().__init__(program, desc, generation, parent)
         self.pairs = pairs
         self.stopped: list[Value] = []
+        self.repeats_forward = False  # whether it computes a branch again, for the backward pass
 
     def child(self, block_index: int) -> _TrainingScope:
         return _TrainingScope(self.program, self.program.blocks[block_index], self.generation, self.pairs, self)
 
     def translate_op(self, desc: OpDesc, index: int) -> None:
-        written = _names(desc.outputs)
+        written = desc.written_names()
         origin = Origin(desc.type, written[0] if written else "", "", self.desc.index, index)
         if desc.type == "read" or (written and all(self.declared(name).kind == VarKind.READER for name in written)):
             return
         if desc.type == "conditional_block_grad":
             self._translate_branch_gradient(desc, origin)
-        elif is_gradient_op(desc.type):
+        elif traits.is_gradient(desc.type):
             self._translate_gradient(desc, origin)
+        elif self.repeats_forward and desc in self.pairs.draws:
+            self._repeat_draw(desc, origin)
+        elif desc.type == "conditional_block" and desc in self.pairs.watched:
+            self._translate_branch(desc, index)
         elif desc in self.pairs.watched and desc.type not in ("conditional_block", "while"):
             self._translate_watched(desc, index, origin)
         else:
@@ -135,7 +135,7 @@ class _TrainingScope(Scope):
 
     def _with_effective_attrs(self, desc: OpDesc) -> OpDesc:
         attrs, signature = dict(desc.attrs), legacy_signature(desc.type, self.generation)
-        if signature and any(GRAD in name for name in _names(desc.outputs)):
+        if signature and any(GRAD in name for name in desc.written_names()):
             # A plain op that serves as a gradient, as concat does for split, has the forward op's attributes too.
             attrs = {name: attr for name, attr in attrs.items() if name in signature.attrs}
         if not any(self.declared(name).kind == VarKind.SELECTED_ROWS for name in desc.inputs.get("Grad", ())):
@@ -145,9 +145,9 @@ class _TrainingScope(Scope):
         return replace(desc, attrs=attrs)
 
     def _note_stops(self, desc: OpDesc) -> None:
-        operands = map(self.declared, _names(desc.inputs))
+        operands = map(self.declared, desc.read_names())
         if any(not var.stop_gradient and dtypes.is_float(var.dtype or "bool") for var in operands):
-            marked = [name for name in _names(desc.outputs) if self.declared(name).stop_gradient and GRAD not in name]
+            marked = [name for name in desc.written_names() if self.declared(name).stop_gradient and GRAD not in name]
             self.stopped += [self.values[name] for name in marked if name in self.values]
 
     def _translate_watched(self, desc: OpDesc, index: int, origin: Origin) -> None:
@@ -164,6 +164,9 @@ class _TrainingScope(Scope):
         super().translate_op(replace(desc, inputs=inputs), index)
         del self.values.maps[1]
         self.values.maps[0].update({name: value for name, value in own.items() if name not in self.values.maps[0]})
+        self._note_seen(desc, operands)
+
+    def _note_seen(self, desc: OpDesc, operands: dict[_Place, Value]) -> None:
         places = (((slot, n), name) for slot, names in desc.outputs.items() for n, name in enumerate(names))
         self.pairs.seen[desc] = operands, {place: self.values[name] for place, name in places if name in self.values}
 
@@ -180,13 +183,43 @@ class _TrainingScope(Scope):
         self.block.ops.append(backward.vjp_op([operands[place] for place, _ in wanted], seeds, made, origin))
         self.values.update((name, value) for (_, name), value in zip(wanted, made))
 
+    def _translate_branch(self, desc: OpDesc, index: int) -> None:
+        """The branch also hands out what its random ops drew, since the backward pass needs the same numbers."""
+        draws = {op: kept for op in self.program.blocks[desc.attr("sub_block")].ops if (kept := self._kept_of(op))}
+        outputs = [*desc.outputs.get("Out", ()), *(name for kept in draws.values() for name in kept)]
+        super().translate_op(replace(desc, outputs=desc.outputs | {"Out": outputs}), index)
+        for op, kept in draws.items():
+            self.pairs.draws[op] = {name: self.values[name] for name in kept}
+
+    def _kept_of(self, desc: OpDesc) -> list[str]:
+        """The results of a random op that are enough to repeat it."""
+        if not traits.is_random(desc.type, desc.settings()):
+            return []
+        if desc.type == "dropout":
+            return desc.outputs.get("Mask", [])
+        if desc not in self.pairs.watched or desc.type == "poisson":  # whose gradient is zero
+            return desc.written_names()
+        return []
+
+    def _repeat_draw(self, desc: OpDesc, origin: Origin) -> None:
+        self.values.update(self.pairs.draws[desc])
+        op, operands = LegacyOp(desc, self, origin), {}
+        for slot, n in self.pairs.watched.get(desc, ()):
+            self.block.ops.append(watch := backward.watch_op(op.inputs(slot)[n], origin))
+            operands[slot, n] = watch.results()[0]
+        if desc.type == "dropout":
+            x = operands.get(("X", 0)) or op.input("X")
+            self.write(desc.outputs["Out"][0], _masked(op, x, self.values[desc.outputs["Mask"][0]]))
+        self._note_seen(desc, operands)
+
     def _translate_branch_gradient(self, desc: OpDesc, origin: Origin) -> None:
         """An `if` that runs the forward block again and then the backward one, or else gives zeros."""
         forward = self.pairs.forward.get(desc)
-        if forward is None or not forward.attrs.get("is_scalar_condition", Attr(AttrType.BOOLEAN, False)).value:
+        if forward is None or not forward.attr("is_scalar_condition"):
             self._leave_out(desc, origin, "there is no rule for it")
             return
         again = self.child(forward.attrs["sub_block"].value)
+        again.repeats_forward = True
         again.translate_ops()
         if backward.draws_random_numbers(again.block.ops):
             self._leave_out(desc, origin, backward.RANDOM_IN_BRANCH)
@@ -207,7 +240,7 @@ class _TrainingScope(Scope):
         self.values.update((name, value) for (_, name), value in zip(wanted, made))
 
     def _leave_out(self, desc: OpDesc, origin: Origin, reason: str) -> None:
-        made = {name: self.fresh(name) for name in _names(desc.outputs)}
-        operands = [self.values[name] for name in _names(desc.inputs) if name in self.values]
+        made = {name: self.fresh(name) for name in desc.written_names()}
+        operands = [self.values[name] for name in desc.read_names() if name in self.values]
         self.block.ops.append(Op("unsupported", {"x": operands}, {"out": [*made.values()]}, {"reason": reason}, origin))
         self.values.update(made)

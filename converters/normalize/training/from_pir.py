@@ -12,13 +12,11 @@ from modelio.converters.canonical.attributes import INERT
 from modelio.converters.canonical.ir import Op, Slot, Value, flatten, values_in
 from modelio.converters.normalize.from_pir import Translator
 from modelio.converters.normalize.training import backward
-from modelio.converters.normalize.training.backward import Training, is_gradient_op
+from modelio.converters.normalize.training.backward import Training
 from modelio.errors import UnsupportedError
 from modelio.model import dtypes, pir
 from modelio.model.pir import PirOp, PirProgram, PirValue
-from modelio.signatures import pir_gradient_signature, pir_signature
-
-_BATCH_NORMS = ("batch_norm", "sync_batch_norm")
+from modelio.signatures import pir_gradient_signature, pir_signature, traits
 
 
 def translate(program: PirProgram, params: Mapping[str, np.ndarray]) -> Training:
@@ -30,7 +28,7 @@ def translate(program: PirProgram, params: Mapping[str, np.ndarray]) -> Training
 
 
 def _type(op: PirOp) -> str:
-    return op.name.partition(".")[2].rstrip("_")
+    return op.type.rstrip("_")
 
 
 def _forward_type(op: PirOp) -> str:
@@ -50,13 +48,12 @@ class _Pairs:
         self.forward: dict[PirOp, PirOp] = {}
         self.watched: dict[PirOp, set[str]] = {}
         self._users: dict[tuple[str, Hashable], list[PirOp]] = collections.defaultdict(list)
-        wanted_types = {_forward_type(op) for op in ops if is_gradient_op(_type(op))}
+        wanted_types = {_forward_type(op) for op in ops if traits.is_gradient(op.type)}
         for op in ops:
-            if not is_gradient_op(_type(op)):
-                for key in (
-                    {None, *map(self._identity, (*op.operands, *op.results))} if _type(op) in wanted_types else ()
-                ):
-                    self._users[_type(op), key].append(op)
+            if not traits.is_gradient(op.type):
+                if _type(op) in wanted_types:
+                    for key in {None, *map(self._identity, (*op.operands, *op.results))}:
+                        self._users[_type(op), key].append(op)
             elif found := self._find(op):
                 self.forward[op] = found
                 self.watched.setdefault(found, set()).update(self.wanted(op))
@@ -66,7 +63,7 @@ class _Pairs:
         maker = self.maker.get(value) if value else None
         if maker and maker.name == "builtin.combine":
             return tuple(map(self._identity, maker.operands))
-        if maker and maker.name in ("pd_op.full", "pd_op.full_int_array"):
+        if maker and traits.is_fill(maker.name) and not maker.operands:
             return repr([maker.attrs[name].value for name in ("value", "shape") if name in maker.attrs])
         return value
 
@@ -111,7 +108,9 @@ class _TrainingTranslator(Translator):
         self.stopped: list[Value] = []
         self.is_backward = False
         for op in self.index:  # the running statistics change in place, although the signature does not say so
-            for result, statistic in zip(op.results[1:3], op.operands[1:3]) if _type(op) in _BATCH_NORMS else ():
+            if not traits.is_batch_norm(op.name):
+                continue
+            for result, statistic in zip(op.results[1:3], op.operands[1:3]):
                 if statistic is not None:
                     self.storage[result] = self.storage.get(statistic, statistic)
 
@@ -123,19 +122,13 @@ class _TrainingTranslator(Translator):
     def translate_op(self, op: PirOp) -> None:
         if op.name == "builtin.set_parameter":
             self.assigned[op.attrs["parameter_name"].value] = self.tensor(op.operands[0])
-        elif is_gradient_op(_type(op)):
+        elif traits.is_gradient(op.type):
             self.is_backward = True
             self._translate_gradient(op)
         else:
             super().translate_op(op)
         if not self.is_backward and len(self.bindings.maps) == 1:
             self._note_loss_and_stops(op)
-
-    def translate_input(self, op: PirOp, attrs: dict[str, Any]) -> None:
-        if pir.is_persistable(op):
-            self.define(op.results[0]).param = attrs["name"]
-        else:
-            super().translate_input(op, attrs)
 
     def translate_plain(self, op: PirOp, attrs: dict[str, Any]) -> None:
         if attrs.get("lazy_mode"):

@@ -7,17 +7,16 @@ registers code for the odd ones.
 
 from __future__ import annotations
 
-import functools
-import importlib
-import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from modelio.registry import Registry
+
 if TYPE_CHECKING:
     from modelio.converters.normalize.upgrade.legacy_op import LegacyOp
 
-Upgrade: TypeAlias = "Callable[[LegacyOp], None]"
+Upgrade: TypeAlias = Callable[["LegacyOp"], None]
 BOTH = (1, 2)
 
 
@@ -29,13 +28,14 @@ class Row:
     ignore: tuple[str, ...] = ()  # legacy slots and attributes that do not affect the results
 
 
-_ENTRIES: dict[tuple[str, int], Row | Upgrade] = {}
+# By generation, and then by legacy op type.
+UPGRADES = {generation: Registry[Row | Upgrade](f"upgrade for {generation}.x", __name__) for generation in BOTH}
 
 
 def _add(types: tuple[str, ...], generations: tuple[int, ...], entry: Row | Upgrade) -> None:
-    for key in ((name, generation) for name in types for generation in generations):
-        if _ENTRIES.setdefault(key, entry) is not entry:
-            raise ValueError(f"{key[0]} has two upgrades")
+    for generation in generations:
+        for name in types:
+            UPGRADES[generation].add(name, entry)
 
 
 def row(*types: str, generations: tuple[int, ...] = BOTH, **fields: Any) -> None:
@@ -53,11 +53,3 @@ def upgrade(*types: str, generations: tuple[int, ...] = BOTH) -> Callable[[Upgra
         return function
 
     return register
-
-
-@functools.cache
-def entries() -> Mapping[tuple[str, int], Row | Upgrade]:
-    """Every entry, by legacy op type and generation."""
-    for module in pkgutil.iter_modules(__path__):
-        importlib.import_module(f"{__name__}.{module.name}")
-    return _ENTRIES

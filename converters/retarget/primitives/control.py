@@ -25,7 +25,9 @@ def loop(limit: Tensor | None, condition: Tensor | None, *initial: Tensor, body:
     stacks = [Tensor(item.dtype, item.shape, is_sequence=True) for item in items]
     with pd.builder().subgraph() as closing:
         following = step + 1
-        conditions = [proceed] * (proceed is not going) + ([following < limit] if limit else [])
+        conditions = [] if proceed is going else [proceed]
+        if limit:
+            conditions.append(following < limit)
         proceed = conditions[0] if len(conditions) == 1 else conditions[0] & conditions[1]
         grown = [_write(stack, item, step) for stack, item in zip(stacks, items)]
     nodes = [Node("Identity", [g.const(True)], [going], {}), *body.nodes, *closing.nodes]

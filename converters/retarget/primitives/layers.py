@@ -71,7 +71,9 @@ def batch_norm(x: Tensor, *vectors: Tensor, epsilon: float = 1e-5) -> Tensor:
 def _geometry(count: int, strides: Sequence[int] | None, pads: Sequence[int] | None, auto_pad: str) -> dict[str, Any]:
     """Paddle's settings for ONNX's. A window along one axis gets a second axis of length one."""
     pairs = list(zip(pads, pads[count:])) if pads else [(0, 0)] * count
-    pairs, steps = pairs + [(0, 0)] * (count == 1), [*(strides or [1] * count), *[1] * (count == 1)]
+    steps = list(strides or [1] * count)
+    if count == 1:
+        pairs, steps = [*pairs, (0, 0)], [*steps, 1]
     is_even = all(before == after for before, after in pairs)
     return {
         "strides": steps,
@@ -96,7 +98,7 @@ def _convolve(
     kernel_shape: Sequence[int] | None = None,  # noqa: ARG001
 ) -> Tensor:
     count = x.rank - 2
-    added = [3] * (count == 1)
+    added = [3] if count == 1 else []
     settings = _geometry(count, strides, None if output_padding else pads, auto_pad)
     settings |= {"groups": group, "dilations": [*(dilations or [1] * count), *[1] * len(added)]}
     settings |= {"x" if transposed else "input": g.unsqueeze(x, *added), "filter": g.unsqueeze(weights, *added)}
@@ -123,7 +125,7 @@ def _pool(
     ceil_mode: int = 0,
 ) -> Tensor:
     count = x.rank - 2
-    added = [3] * (count == 1)
+    added = [3] if count == 1 else []
     if count_include_pad and pads and not ceil_mode:  # generations differ in what they count
         x, pads = g.pad(x, dict(enumerate(zip(pads, pads[count:]), 2))), None
     settings = _geometry(count, strides, pads, auto_pad) | {"ceil_mode": bool(ceil_mode), "pooling_type": kind}

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from modelio.converters.canonical.ir import Block, Canonical, Op, Value
+from modelio.converters.retarget.paddle_ops import ON_ARRAYS
 from modelio.converters.retarget.storage import Storage, is_uniform, is_written_out
 from modelio.converters.retarget.to_desc import specials
-from modelio.converters.retarget.to_desc.spelling import attribute, spell
+from modelio.converters.retarget.to_desc.downgrade import attribute, downgrade
 from modelio.errors import UnsupportedError
-from modelio.model import dtypes
+from modelio.model import build, dtypes
 from modelio.model.desc import Attr, AttrType, BlockDesc, OpDesc, ProgramDesc, VarDesc, VarKind
 from modelio.model.params import Params
 from modelio.signatures import NO_DEFAULT, legacy_signature
@@ -39,7 +40,12 @@ class _Writer:
         self.empty = {op.results()[0] for op in top.walk() if op.type == "create_array"}
         self.reads = Counter([*top.results, *(value for op in top.walk() for value in op.operands())])
         self.reads.update(value for op in top.walk() for block in op.blocks for value in block.results)
-        self.taken = {"feed", "fetch", *canonical.params, *canonical.output_names, *(value.name for value in top.args)}
+        self.taken = {
+            *build.port_variables(),
+            *canonical.params,
+            *canonical.output_names,
+            *(value.name for value in top.args),
+        }
         self.counts: dict[str, int] = {}
         sources = {*canonical.params, *(value.name for value in top.args)}
         fetched = reversed(list(zip(top.results, canonical.output_names)))
@@ -47,12 +53,11 @@ class _Writer:
 
     def write(self) -> None:
         top = self.canonical.block
-        for name, kind in (("feed", VarKind.FEED), ("fetch", VarKind.FETCH)):
-            self.root.vars[name] = VarDesc(name, kind, persistable=True)
+        self.root.vars |= build.port_variables()
         for column, value in enumerate(top.args):
             self.names[value] = self.declare(value, value.name).name
             self.root.vars[value.name].need_check_feed = True
-            self.append("feed", {"X": ["feed"]}, {"Out": [value.name]}, col=column)
+            self.add(build.feed(value.name, column))
         self.ops(top)
         held = [self.read(value) for value in top.results]
         # An output may bear the name of an input, which other outputs must be copied from first.
@@ -64,7 +69,7 @@ class _Writer:
             if name != wanted:
                 self.assign(name, wanted if wanted in self.root.vars else self.declare(value, wanted).name)
         for column, name in enumerate(self.canonical.output_names):
-            self.append("fetch", {"X": [name]}, {"Out": ["fetch"]}, col=column)
+            self.add(build.fetch(name, column))
 
     def free_name(self, wanted: str, stem: str) -> str:
         name = wanted
@@ -125,15 +130,15 @@ class _Writer:
 
     def constant(self, value: Value, array: np.ndarray) -> str:
         dtype, numbers = array.dtype.name, array.reshape(-1).tolist()
-        attrs = {"dtype": dtypes.TO_DESC[dtype], "shape": specials.stored_shape(value, self.generation)}
+        shape = specials.stored_shape(value, self.generation) or ()
         # fill_constant passes its number through a float64.
         if is_uniform(array) and not (dtype == "int64" and numbers and abs(numbers[0]) > 2**53):
-            number = numbers[0] if numbers else 0
-            type, more = "fill_constant", {"value": number, "str_value": specials.number_text(number, dtype)}
+            name = self.temporary(value, "fill_constant")
+            self.add(build.fill_constant(name, shape, dtype, numbers[0] if numbers else 0))
         else:
-            type, more = "assign_value", {specials.values_attribute(dtype): numbers}
-        name = self.temporary(value, type)
-        self.append(type, {}, {"Out": [name]}, **attrs, **more)
+            name = self.temporary(value, "assign_value")
+            attrs = {"dtype": dtypes.TO_DESC[dtype], "shape": shape, specials.values_attribute(dtype): numbers}
+            self.append("assign_value", {}, {"Out": [name]}, **attrs)
         return name
 
     def ops(self, block: Block) -> None:
@@ -141,21 +146,21 @@ class _Writer:
         own = {*block.args, *(value for op in block.ops for value in op.results())}
         for op in block.ops:
             self.own = own
-            if "array" in op.type.split("_") and not op.type.startswith("legacy.") or op.type == "assert":
+            if op.type in ON_ARRAYS or op.type in ("assign_array", "assert"):
                 self.array_op(op)
             else:
                 special.get(op.type, self.plain)(op)
 
     def plain(self, op: Op) -> None:
-        spelled = spell(op, self.reads, self.generation)
-        if spelled is None:
+        candidate = downgrade(op, self.reads, self.generation)
+        if candidate is None:
             raise UnsupportedError(
                 f"Cannot convert {op.origin}: Paddle {self.generation} has no {op.type} of this form."
             )
-        desc = spelled.desc
-        desc.inputs = {slot: [self.read(spelled.values[n]) for n in names] for slot, names in desc.inputs.items()}
+        desc = candidate.desc
+        desc.inputs = {slot: [self.read(candidate.values[n]) for n in names] for slot, names in desc.inputs.items()}
         desc.outputs = {
-            slot: [self.define(spelled.values[n], desc.type) for n in names] for slot, names in desc.outputs.items()
+            slot: [self.define(candidate.values[n], desc.type) for n in names] for slot, names in desc.outputs.items()
         }
         if desc.type == "batch_norm" and op.attrs["is_test"] and self.reads.keys().isdisjoint(op.results()[1:]):
             desc.outputs |= {"MeanOut": desc.inputs["Mean"], "VarianceOut": desc.inputs["Variance"]}
@@ -204,7 +209,7 @@ class _Writer:
         return [name]
 
     def if_(self, op: Op) -> None:
-        """As Paddle spells it: a block on the condition, one on its negation, and a choice between their results."""
+        """As Paddle writes it: a block on the condition, one on its negation, and a choice between their results."""
         cond = op.operands()[0]
         conditions = [self.read(cond), self.temporary(cond, "logical_not")]
         self.append("logical_not", {"X": conditions[:1]}, {"Out": conditions[1:]})

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 from typing import Any
 
 from modelio.converters.canonical.ir import Op, Value, constant
 from modelio.converters.retarget import faults
-from modelio.model import dtypes
+from modelio.model import build, dtypes
 from modelio.model.desc import OpDesc
 
 _INTERPOLATIONS = [f"{kind}_interp" for kind in ("linear", "bilinear", "bicubic", "nearest", "trilinear")]
@@ -74,7 +73,7 @@ def attributes(op: Op, type: str, desc: OpDesc) -> dict[str, Any]:
     if type in ("slice", "strided_slice"):
         return {"infer_flags": [1 if len(desc.inputs) == 1 else -1] * len(op.attrs["axes"])}
     if type.startswith("fill_constant") and "value" in op.attrs:
-        return {"str_value": number_text(op.attrs["value"], op.attrs["dtype"])}
+        return {"str_value": build.number_text(op.attrs["value"], op.attrs["dtype"])}
     if type == "split" and (sections := desc.inputs.get("SectionsTensorList")):
         return {"sections": [-1] * len(sections)}
     if type == "assign_value":
@@ -88,13 +87,6 @@ def attributes(op: Op, type: str, desc: OpDesc) -> dict[str, Any]:
 
 def values_attribute(dtype: str) -> str:
     return f"{dtype.replace('float', 'fp')}_values"
-
-
-def number_text(value: Any, dtype: str) -> str:
-    """`str_value` holds what float32 cannot. 1.x reads no infinity from it."""
-    if not math.isfinite(value):
-        return ""
-    return repr(float(value)) if dtypes.is_float(dtype) else str(int(value))
 
 
 def stored_shape(value: Value, generation: int) -> tuple[int, ...] | None:

@@ -1,6 +1,6 @@
 """A canonical op as one legacy op.
 
-A spelling is guessed from the name tables and then upgraded again. It counts only if that gives back the very
+A candidate is guessed from the name tables and then upgraded again. It counts only if that gives back the very
 same op, so that no difference between generations can pass unseen.
 """
 
@@ -15,7 +15,7 @@ import numpy as np
 from modelio.converters.canonical.attributes import INERT, is_default
 from modelio.converters.canonical.ir import Op, Slot, Value, flatten, values_in
 from modelio.converters.normalize.from_desc import Scope
-from modelio.converters.normalize.upgrade import Row, entries
+from modelio.converters.normalize.upgrade import UPGRADES, Row
 from modelio.converters.retarget import faults
 from modelio.converters.retarget.paddle_ops import ON_ARRAYS, is_setting, key_dtype
 from modelio.converters.retarget.to_desc import specials
@@ -53,10 +53,10 @@ class DescTarget:
     def accepts(self, op: Op, needed: Collection[Value]) -> bool:
         if op.type == "assert":
             return self.generation == 2
-        return op.type in ON_ARRAYS or spell(op, needed, self.generation) is not None
+        return op.type in ON_ARRAYS or downgrade(op, needed, self.generation) is not None
 
 
-class Spelled:
+class Candidate:
     """A legacy op whose slots hold stand-in names, and the value that each name stands for."""
 
     def __init__(self, type: str, signature: Signature) -> None:
@@ -86,8 +86,7 @@ def attribute(type: AttrType, value: Any) -> Attr:
     if type == AttrType.INT:
         return Attr(type, min(max(int(value), -_INT32_MAX - 1), _INT32_MAX))
     if type == AttrType.FLOAT:
-        with np.errstate(over="ignore"):
-            return Attr(type, float(np.float32(value)))
+        return Attr(type, dtypes.nearest_float32(value))
     convert = {AttrType.LONG: int, AttrType.FLOAT64: float, AttrType.BOOLEAN: bool, AttrType.STRING: str}.get(type)
     return Attr(type, convert(value) if convert else value)
 
@@ -97,16 +96,19 @@ def _legacy_types(generation: int) -> dict[str, list[str]]:
     """The legacy ops that may upgrade to each canonical op, the newest first."""
     found: dict[str, list[str]] = {}
     for name in sorted(op_names(generation), key=lambda name: (not name.endswith("2"), name)):
-        entry = entries().get((name, generation))
-        for target in {legacy_names(name).op.rstrip("_"), f"legacy.{name}", isinstance(entry, Row) and entry.to}:
-            found.setdefault(target or "", []).append(name)
+        entry = UPGRADES[generation].get(name)
+        targets = {legacy_names(name).op.rstrip("_"), f"legacy.{name}"}
+        if isinstance(entry, Row) and entry.to:
+            targets.add(entry.to)
+        for target in targets:
+            found.setdefault(target, []).append(name)
     for target, names in specials.ALSO.items():
         known = [name for name in names if legacy_signature(name, generation)]
         found[target] = list(dict.fromkeys(known + found.get(target, [])))
     return found
 
 
-def spell(op: Op, needed: Collection[Value], generation: int) -> Spelled | None:
+def downgrade(op: Op, needed: Collection[Value], generation: int) -> Candidate | None:
     if faults.in_legacy(op, needed, generation):
         return None
     op = specials.for_first_generation(op) if generation == 1 else op
@@ -115,20 +117,20 @@ def spell(op: Op, needed: Collection[Value], generation: int) -> Spelled | None:
         if kernels is not None and key_dtype(op) not in kernels:
             continue
         try:
-            spelled = _guess(op, name, generation)
+            candidate = _guess(op, name, generation)
         except (TypeError, ValueError, OverflowError):  # an argument of another form under the same name
             continue
         # A cast of numbers that fit is the same in every generation, which an upgrade cannot know.
-        if spelled and (op.attrs.get("is_exact") or _means(spelled, op, needed, generation)):
-            return spelled
+        if candidate and (op.attrs.get("is_exact") or _upgrades_back(candidate, op, needed, generation)):
+            return candidate
     return None
 
 
-def _guess(op: Op, type: str, generation: int) -> Spelled | None:
+def _guess(op: Op, type: str, generation: int) -> Candidate | None:
     signature, own = legacy_signature(type, generation), canonical_signature(op.type)
     assert signature
     assert own
-    spelled, table, entry = Spelled(type, signature), legacy_names(type), entries().get((type, generation))
+    candidate, table, entry = Candidate(type, signature), legacy_names(type), UPGRADES[generation].get(type)
     renames = [specials.NAMES.get(type, {}), entry.names if isinstance(entry, Row) else {}, table.names]
 
     def legacy(name: str, among: Collection[str]) -> str | None:
@@ -138,16 +140,16 @@ def _guess(op: Op, type: str, generation: int) -> Spelled | None:
     attributes = [*signature.attrs, *signature.extra]
     for name, argument in signature.attrs.items():
         if argument.default is not NO_DEFAULT or argument.kind in _ITEM_TYPES:
-            spelled.set(name, [] if argument.default is NO_DEFAULT else argument.default)
+            candidate.set(name, [] if argument.default is NO_DEFAULT else argument.default)
     for name, value in op.attrs.items():
         if (old := legacy(name, attributes)) and name != "place":
             is_dtype = name in own.attrs and own.attrs[name].kind == "dtype"
             if is_dtype or value is not None:
-                spelled.set(old, dtypes.TO_DESC.get(value, -1) if is_dtype else value)
+                candidate.set(old, dtypes.TO_DESC.get(value, -1) if is_dtype else value)
     for name, slot in op.inputs.items():
         old = legacy(name, attributes) if is_setting(op.type, name) else None
         if old and isinstance(slot, Value) and slot.const is not None:
-            spelled.set(old, slot.const)
+            candidate.set(old, slot.const)
         elif slot:
             options = [
                 *specials.SLOTS.get((type, name), ()),
@@ -156,21 +158,21 @@ def _guess(op: Op, type: str, generation: int) -> Spelled | None:
             ]
             fitting = [s for s in options if s in signature.inputs and _fits(signature, s, slot, bool(old))]
             if fitting:  # else the operand may be at the only value that this generation knows
-                spelled.desc.inputs[fitting[0]] = spelled.names(slot)
+                candidate.desc.inputs[fitting[0]] = candidate.names(slot)
     for name, slot in op.outputs.items():
         if slot and (old := legacy(name, signature.outputs)):
-            spelled.desc.outputs[old] = spelled.names(slot)
-    for name, value in specials.attributes(op, type, spelled.desc).items():
-        spelled.set(name, value)
+            candidate.desc.outputs[old] = candidate.names(slot)
+    for name, value in specials.attributes(op, type, candidate.desc).items():
+        candidate.set(name, value)
     for name, argument in signature.outputs.items():
-        if name not in spelled.desc.outputs and (not argument.optional or type in ("rnn", "batch_norm")):
+        if name not in candidate.desc.outputs and (not argument.optional or type in ("rnn", "batch_norm")):
             count = len(op.operands()) if argument.kind == "list" else 1
-            spelled.desc.outputs[name] = spelled.names([Value(dtype=key_dtype(op)) for _ in range(count)])
+            candidate.desc.outputs[name] = candidate.names([Value(dtype=key_dtype(op)) for _ in range(count)])
     for name, argument in signature.attrs.items():
-        if name not in spelled.desc.attrs:
-            spelled.set(name, "" if argument.kind == AttrType.STRING else 0)
-    has_inputs = all(name in spelled.desc.inputs or argument.optional for name, argument in signature.inputs.items())
-    return spelled if has_inputs else None
+        if name not in candidate.desc.attrs:
+            candidate.set(name, "" if argument.kind == AttrType.STRING else 0)
+    has_inputs = all(name in candidate.desc.inputs or argument.optional for name, argument in signature.inputs.items())
+    return candidate if has_inputs else None
 
 
 def _fits(signature: Signature, name: str, slot: Slot, is_exact: bool) -> bool:
@@ -178,18 +180,18 @@ def _fits(signature: Signature, name: str, slot: Slot, is_exact: bool) -> bool:
     return is_list == isinstance(slot, list) or (is_list and not is_exact)
 
 
-def _means(spelled: Spelled, op: Op, needed: Collection[Value], generation: int) -> bool:
-    block = BlockDesc(ops=[spelled.desc])
-    for name, value in spelled.values.items():
+def _upgrades_back(candidate: Candidate, op: Op, needed: Collection[Value], generation: int) -> bool:
+    block = BlockDesc(ops=[candidate.desc])
+    for name, value in candidate.values.items():
         block.vars[name] = VarDesc(name, dtype=value.dtype, shape=specials.stored_shape(value, generation))
     scope = Scope(ProgramDesc([block]), block, generation)
     originals: dict[Value, Value] = {}
-    for name in (name for names in spelled.desc.inputs.values() for name in names):
+    for name in (name for names in candidate.desc.inputs.values() for name in names):
         scope.values[name] = scope.fresh(name)
-        originals[scope.values[name]] = spelled.values[name]
+        originals[scope.values[name]] = candidate.values[name]
     scope.translate_ops()
     makers = {result: maker for maker in scope.block.ops for result in maker.results()}
-    names = {value: name for name, value in spelled.values.items()}
+    names = {value: name for name, value in candidate.values.items()}
     for key, slot in op.outputs.items():
         for position, value in enumerate(flatten({key: slot})):
             if value not in needed:
