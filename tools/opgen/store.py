@@ -27,13 +27,14 @@ def packed(cases):
 
 def main(folder, topic):
     stored = {case.name for case in op_cases()}
-    new = [case for case in cases_in(Path(folder)) if case.name not in stored]
+    found = cases_in(Path(folder))
+    new = [case for case in found if case.name not in stored]
     if not new:
         raise SystemExit(f"{folder} holds no case that is not stored already.")
     data = packed(new)
     path = DATA / "ops" / f"{topic}-{hashlib.sha256(data).hexdigest()[:8]}.tar.xz"
     path.write_bytes(data)
-    print(f"{len(new)} cases in {path}")
+    print(f"{len(new)} cases in {path}; {len(found) - len(new)} left out, since a stored case has their name")
 
 
 if __name__ == "__main__":
