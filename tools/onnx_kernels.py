@@ -1,4 +1,4 @@
-"""Write converters/onnx/ir/kernels.json: each ONNX op's type variables, and the dtypes that the CPU has kernels for.
+"""Write two tables under converters/onnx: the dtypes that each ONNX op takes, and those that ONNX Runtime lacks.
 
 onnxruntime-gpu lists its kernels only where the CUDA libraries load: see tools/cuda_stand_ins.py.
 """
@@ -12,7 +12,8 @@ from onnxruntime.capi import _pybind_state
 from modelio.converters.onnx.ir.graph import OPSET
 from modelio.model import dtypes
 
-SPELLINGS = {f"tensor({name})": name for name in dtypes.TO_ONNX} | {
+FOLDER = Path(__file__).parent.parent / "converters/onnx"
+DTYPES = {f"tensor({name})": name for name in dtypes.TO_ONNX if not dtypes.is_complex(name)} | {
     "tensor(float)": "float32",
     "tensor(double)": "float64",
 }
@@ -21,40 +22,53 @@ UNTYPED = ("If", "Loop", "Scan", "Identity", "Cast", "CastLike", "Constant", "Sh
 
 
 def names(type_strings):
-    return {SPELLINGS[text] for text in type_strings if text in SPELLINGS}
+    return {DTYPES[text] for text in type_strings if text in DTYPES}
 
 
-def describe(schema, kernels):
-    cpu = {}
-    for constraint in schema.type_constraints:
-        variable, allowed = constraint.type_param_str, names(constraint.allowed_type_strs)
+def allowed_dtypes(schema):
+    return {each.type_param_str: sorted(names(each.allowed_type_strs)) for each in schema.type_constraints}
+
+
+def cpu_dtypes(schema, all_kernels):
+    """By type variable, the dtypes that the CPU can compute in, where those are fewer than ONNX allows."""
+    kernels = [
+        kernel
+        for kernel in all_kernels
+        if kernel.op_name == schema.name and kernel.version_range[0] <= schema.since_version <= kernel.version_range[1]
+    ]
+    found = {}
+    for variable, allowed in allowed_dtypes(schema).items():
         listed = [kernel.type_constraints[variable] for kernel in kernels if variable in kernel.type_constraints]
         have = set().union(*map(names, listed)) if listed else set(allowed)
         if not kernels:  # it is run from its ONNX function body
             have -= {"float64", "bfloat16"}
         if "float32" in have:
             have.add("float16")  # ONNX Runtime adds the casts itself
-        cpu[variable] = sorted(have & allowed)
-    variables = {"in": [i.type_str for i in schema.inputs], "out": [o.type_str for o in schema.outputs]}
-    return {**variables, "cpu": cpu}
+        if not have.issuperset(allowed):
+            found[variable] = sorted(have.intersection(allowed))
+    return found
+
+
+def write(name, table):
+    lines = [f"{json.dumps(op)}:{json.dumps(entry, separators=(',', ':'))}" for op, entry in table.items() if entry]
+    (FOLDER / name).write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
 
 
 def main():
     kernels = [k for k in _pybind_state.get_all_opkernel_def() if k.provider == "CPUExecutionProvider" and not k.domain]
-    lines = []
-    for op in sorted(
-        {s.name for s in onnx.defs.get_all_schemas_with_history() if not s.domain and s.since_version <= OPSET}
-    ):
-        if op not in UNTYPED and "Sequence" not in op.replace("ReverseSequence", ""):
-            schema = onnx.defs.get_schema(op, OPSET)
-            own = [
-                k
-                for k in kernels
-                if k.op_name == op and k.version_range[0] <= schema.since_version <= k.version_range[1]
-            ]
-            lines.append(f"{json.dumps(op)}:{json.dumps(describe(schema, own), separators=(',', ':'))}")
-    target = Path(__file__).parent.parent / "converters/onnx/ir/kernels.json"
-    target.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+    ops = {s.name for s in onnx.defs.get_all_schemas_with_history() if not s.domain and s.since_version <= OPSET}
+    typed = [op for op in sorted(ops) if op not in UNTYPED and "Sequence" not in op.replace("ReverseSequence", "")]
+    schemas = {op: onnx.defs.get_schema(op, OPSET) for op in typed}
+    types = {
+        op: {
+            "inputs": [formal.type_str for formal in schema.inputs],
+            "outputs": [formal.type_str for formal in schema.outputs],
+            "allowed": allowed_dtypes(schema),
+        }
+        for op, schema in schemas.items()
+    }
+    write("ir/op_types.json", types)
+    write("targets/ort/kernels.json", {op: cpu_dtypes(schema, kernels) for op, schema in schemas.items()})
 
 
 if __name__ == "__main__":

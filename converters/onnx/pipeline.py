@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from modelio import collector
-from modelio.converters.flow.for_inference import for_inference, is_training_program
+from modelio.converters.flow.for_inference import inference_part, is_training_program
 from modelio.converters.normalize import find_variable, normalize, translate
 from modelio.converters.normalize.training import has_gradient_ops, translate_training
 from modelio.converters.normalize.training.backward import GRAD
@@ -22,24 +22,33 @@ from modelio.model.program import Program, fetch_names, loss_name
 def build_graph(
     program: Program, target: Target, fetch: Sequence[str] | None = None, loss: str | None = None
 ) -> Lowered:
-    """The graph that computes the model's outputs, or the variables named in `fetch`.
+    """The graph of `lower_program`, after the target's passes."""
+    lowered = lower_program(program, fetch, loss)
+    rewrite(lowered, target)
+    return lowered
+
+
+@collector.paused()
+def lower_program(program: Program, fetch: Sequence[str] | None = None, loss: str | None = None) -> Lowered:
+    """The graph that computes the model's outputs, or the variables named in `fetch`, for no target yet.
 
     "x@GRAD" there is the gradient of the sum of `loss` with respect to x.
     """
     fetch, loss = fetch_names(fetch), loss_name(loss)
     if fetch is not None and not fetch:
         raise ModelioError("fetch is empty. Name at least one variable, or leave it out for the model's outputs.")
+    messages: list[str] = []
     with naming_the_file(program):
         if is_training_program(program):
             if loss is None and (gradient := next((name for name in fetch or () if name.endswith(GRAD)), None)):
                 raise _needs_loss(gradient, "modelio.Executor fetches the gradients that a training step computes.")
             needed = fetch and [name.removesuffix(GRAD) for name in (*fetch, loss) if name]
-            program = for_inference(program, needed and list(dict.fromkeys(needed)))
+            program, messages = inference_part(program, needed and list(dict.fromkeys(needed)))
         if any(name.endswith(GRAD) for name in fetch or ()) or has_gradient_ops(program):
             lowered = _lower_with_gradients(program, fetch, loss)
         else:
             lowered = lower(normalize(program, fetch))
-    rewrite(lowered, target)
+    lowered.warnings += messages  # the plan repeats them at a start from the cache
     return lowered
 
 

@@ -18,7 +18,7 @@ def _replay(graph: Graph, given: dict[Tensor, Tensor], watched: Sequence[Tensor]
     for node in graph.nodes:
         if all(tensor in given for tensor in node.outputs):
             continue
-        if node.op.startswith("Random"):
+        if node.is_random:
             g.refuse("it draws random numbers in a nested branch or loop")
         attrs = {
             name: _copied(value, given) if isinstance(value, Graph) else value for name, value in node.attrs.items()
@@ -38,7 +38,7 @@ def _copied(graph: Graph, given: dict[Tensor, Tensor]) -> Graph:
 
 
 def _draws(graph: Graph) -> list[Tensor]:
-    return [node.outputs[0] for node in graph.nodes if node.op.startswith("Random")]
+    return [node.outputs[0] for node in graph.nodes if node.is_random]
 
 
 def _add_result(node: Node, result: Tensor, *yielded: Tensor) -> Tensor:

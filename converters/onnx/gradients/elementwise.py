@@ -48,7 +48,7 @@ def masked(dy: Tensor, mask: Tensor) -> Tensor:
 
 def _gelu_slope(x: Tensor, _: Tensor, attrs: dict[str, Any]) -> Tensor:
     if attrs.get("approximate") != "tanh":
-        return (numerics.erf(x * math.sqrt(0.5)) + 1) * 0.5 + x * g.op("Exp", x * x * -0.5) * (2 * math.pi) ** -0.5
+        return (g.op("Erf", x * math.sqrt(0.5)) + 1) * 0.5 + x * g.op("Exp", x * x * -0.5) * (2 * math.pi) ** -0.5
     factor = math.sqrt(2 / math.pi)
     t = g.op("Tanh", (x + x * x * x * 0.044715) * factor)
     return (t + 1) * 0.5 + x * (1 - t * t) * (x * x * (3 * 0.044715) + 1) * (0.5 * factor)
@@ -57,6 +57,15 @@ def _gelu_slope(x: Tensor, _: Tensor, attrs: dict[str, Any]) -> Tensor:
 # The slope, of the operand, the result and the attributes.
 _SLOPES: dict[str, Callable[[Tensor, Tensor, dict[str, Any]], Tensor]] = {
     "Abs": lambda x, *_: g.op("Sign", x),
+    "Acos": lambda x, *_: -1 / g.op("Sqrt", 1 - x * x),
+    "Acosh": lambda x, *_: 1 / g.op("Sqrt", x * x - 1),
+    "Asin": lambda x, *_: 1 / g.op("Sqrt", 1 - x * x),
+    "Asinh": lambda x, *_: 1 / g.op("Sqrt", x * x + 1),
+    "Atan": lambda x, *_: 1 / (x * x + 1),
+    "Atanh": lambda x, *_: 1 / (1 - x * x),
+    "Cosh": lambda x, *_: g.op("Sinh", x),
+    "Sinh": lambda x, *_: g.op("Cosh", x),
+    "Tan": lambda _, y, __: 1 + y * y,
     "Cos": lambda x, *_: -g.op("Sin", x),
     "Elu": lambda x, y, attrs: g.where(x > 0, 1, y + attrs["alpha"]),
     "Erf": lambda x, *_: g.op("Exp", -(x * x)) * (2 / math.sqrt(math.pi)),

@@ -99,7 +99,7 @@ class _Watching(Lowering):
 
     def apply_rule(self, op: Op) -> tuple[Any, ...]:
         first, *others = super().apply_rule(op)
-        if (override := override_of(op)) and _is_real(first):
+        if (override := override_of(op, self.canonical.generation)) and _is_real(first):
             operands = {name: self.read_slot(slot) for name, slot in op.inputs.items()}
             if all(isinstance(value, Tensor | list | None) for value in operands.values()):
                 first = override(op, operands, first)

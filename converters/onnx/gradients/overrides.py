@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -10,40 +11,30 @@ from modelio.converters.canonical.ir import Op
 from modelio.converters.onnx.gradients.elementwise import log_softmax, masked, to_operand
 from modelio.converters.onnx.gradients.reverse import detach, operand, with_gradient
 from modelio.converters.onnx.ir import emit as g
-from modelio.converters.onnx.ir.builder import active
 from modelio.converters.onnx.ir.graph import Node, Tensor
+from modelio.registry import Registry
 
 # (op, its operands by name, its first result) -> that result with Paddle's gradient
 Override: TypeAlias = Callable[[Op, Mapping[str, Any], Tensor], Tensor]
-_OVERRIDES: dict[str, Override] = {}
+_OVERRIDES: Registry[Override] = Registry("gradient override")
+# Paddle 3 changed the gradient at ties and bounds. No forward op records that, so these go by the file's generation.
+_BEFORE_3: Registry[Override] = Registry("gradient override")
 
 
 def _override(ops: str) -> Callable[[Override], Override]:
-    def register(function: Override) -> Override:
-        _OVERRIDES.update(dict.fromkeys(ops.split(), function))
-        return function
-
-    return register
+    return _OVERRIDES.register(*ops.split())
 
 
-def override_of(op: Op) -> Override | None:
-    """A legacy `round` becomes several ops, whose slopes would not cancel."""
-    return _detached if op.origin.op == "round" else _OVERRIDES.get(op.type)
-
-
-def _root(x: Tensor) -> Tensor:
-    return g.op("Sqrt", x)
+def override_of(op: Op, generation: int) -> Override | None:
+    if op.origin.op == "round":  # a legacy one becomes several ops, whose slopes would not cancel
+        return _detached
+    if generation < 3 and op.type in _BEFORE_3:
+        return _BEFORE_3[op.type]
+    return _OVERRIDES.get(op.type)
 
 
 # These are lowered to series and iterations, whose own derivatives are less exact.
 _SLOPES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "acos": lambda x, _: -1 / _root(1 - x * x),
-    "acosh": lambda x, _: 1 / _root(x * x - 1),
-    "asin": lambda x, _: 1 / _root(1 - x * x),
-    "asinh": lambda x, _: 1 / _root(x * x + 1),
-    "atan": lambda x, _: 1 / (x * x + 1),
-    "atanh": lambda x, _: 1 / (1 - x * x),
-    "erf": lambda x, _: g.op("Exp", -(x * x)) * (2 / math.sqrt(math.pi)),
     "erfinv": lambda _, y: g.op("Exp", y * y) * (math.sqrt(math.pi) / 2),
     "expm1": lambda _, y: y + 1,
     "log10": lambda x, _: 1 / (x * math.log(10)),
@@ -88,11 +79,9 @@ def _log_softmax(op: Op, operands: Mapping[str, Any], y: Tensor) -> Tensor:
     return with_gradient(y, [operands["x"]], rule)
 
 
-@_override("maximum minimum")
+@_BEFORE_3.register("maximum", "minimum")
 def _ties_go_to_y(op: Op, operands: Mapping[str, Any], y: Tensor) -> Tensor:
     """In 3.x they share the gradient, as those of the primitive do."""
-    if active().generation == 3:
-        return y
 
     def rule(node: Node, dy: Tensor, n: int) -> Tensor:
         a, b = node.reads()
@@ -103,9 +92,8 @@ def _ties_go_to_y(op: Op, operands: Mapping[str, Any], y: Tensor) -> Tensor:
 
 
 @_override("max min amax amin")
-def _every_extreme(op: Op, operands: Mapping[str, Any], y: Tensor) -> Tensor:
-    """Tied elements get equal shares of the gradient, except that before 3.x each gets all of it from max."""
-    shares = op.type.startswith("a") or active().generation == 3
+def _every_extreme(op: Op, operands: Mapping[str, Any], y: Tensor, shares: bool = True) -> Tensor:
+    """Tied elements get equal shares of the gradient, or else each gets all of it."""
     listed = g.ints(operands["axis"] if "axis" in operands else op.attrs["axis"]).const
 
     def rule(node: Node, dy: Tensor, _: int) -> Tensor:
@@ -120,11 +108,17 @@ def _every_extreme(op: Op, operands: Mapping[str, Any], y: Tensor) -> Tensor:
     return with_gradient(y, [operands["x"]], rule)
 
 
+_BEFORE_3.register("max", "min")(functools.partial(_every_extreme, shares=False))
+
+
+@_BEFORE_3.register("clip")
+def _as_its_primitives(_: Op, __: Mapping[str, Any], y: Tensor) -> Tensor:
+    return y
+
+
 @_override("clip")
 def _bounds_included(_: Op, operands: Mapping[str, Any], y: Tensor) -> Tensor:
-    """In 3.x an element that lies on a bound counts as inside."""
-    if active().generation < 3:
-        return y
+    """An element that lies on a bound counts as inside."""
     return with_gradient(y, [operands["x"]], lambda node, dy, _: masked(dy, g.equal(operand(node), node.outputs[0])))
 
 

@@ -7,37 +7,29 @@ from typing import TypeAlias
 
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.builder import active
-from modelio.converters.onnx.ir.graph import Node, Tensor
+from modelio.converters.onnx.ir.graph import OWN_DOMAIN, Node, Tensor
 from modelio.converters.onnx.lowering.lower import OpError
 from modelio.errors import UnsupportedError
 from modelio.model import dtypes
+from modelio.registry import Registry
 
 # (node, the gradient of its first result, n) -> the gradient of operand n, or None for zero
 Derivative: TypeAlias = Callable[[Node, Tensor, int], Tensor | None]
 # (node, the gradient of each result, distinct tensors that it reads) -> the gradient of each of those
 JointDerivative: TypeAlias = Callable[[Node, list[Tensor | None], list[Tensor]], Sequence[Tensor | None]]
 
-_DERIVATIVES: dict[str, Derivative] = {}
-_JOINT: dict[str, JointDerivative] = {}
+_DERIVATIVES: Registry[Derivative] = Registry("derivative")
+_JOINT: Registry[JointDerivative] = Registry("derivative")
 _FLAT = frozenset(["Floor", "Ceil", "Round", "Sign", "RandomUniformLike"])
 
 
 def derivative(ops: str) -> Callable[[Derivative], Derivative]:
     """Register the rule of these ONNX ops. It runs once per operand; the builder merges the shared work."""
-
-    def register(function: Derivative) -> Derivative:
-        _DERIVATIVES.update(dict.fromkeys(ops.split(), function))
-        return function
-
-    return register
+    return _DERIVATIVES.register(*ops.split())
 
 
 def joint_derivative(ops: str) -> Callable[[JointDerivative], JointDerivative]:
-    def register(function: JointDerivative) -> JointDerivative:
-        _JOINT.update(dict.fromkeys(ops.split(), function))
-        return function
-
-    return register
+    return _JOINT.register(*ops.split())
 
 
 def differentiable_primitives() -> set[str]:
@@ -82,11 +74,20 @@ def _identity(node: Node, dy: Tensor, n: int) -> Tensor | None:
     return rule(Node(node.op, node.inputs[1:], node.outputs, {}), dy, n - 1)
 
 
+def _differentiated(node: Node) -> list[tuple[int, Tensor]]:
+    """The operands that the node's derivative is asked about, with their positions."""
+    places = [(n, x) for n, x in enumerate(node.inputs) if x is not None]
+    if node.domain == OWN_DOMAIN:  # Guard and Exact give their first operand
+        return places[:1]
+    return places[1:] if "rule" in node.attrs else places
+
+
 def _sources(node: Node) -> list[Tensor]:
     """The tensors that a gradient can pass on to."""
     if node.op in _FLAT and not node.domain:
         return []
-    return [tensor for tensor in node.reads()["rule" in node.attrs :] if dtypes.is_float(tensor.dtype)]
+    tensors = node.reads() if node.subgraphs() else [x for _, x in _differentiated(node)]
+    return [tensor for tensor in tensors if dtypes.is_float(tensor.dtype)]
 
 
 def _path(ys: Collection[Tensor], xs: Collection[Tensor]) -> list[tuple[Node, list[Tensor]]]:
@@ -138,12 +139,13 @@ def vjp(ys: Sequence[Tensor], dys: Sequence[Tensor | None], xs: Sequence[Tensor]
 def _step(node: Node, dys: list[Tensor | None], operands: list[Tensor]) -> list[tuple[Tensor, Tensor | None]]:
     if any(tensor.is_sequence for tensor in operands):
         g.refuse("there is no rule for the gradient of a tensor array")
+    if node.domain == OWN_DOMAIN:
+        return [(operand(node), dys[0])]
     if not node.domain and node.op in _JOINT:
         return list(zip(operands, _JOINT[node.op](node, dys, operands), strict=True))
     if node.domain or node.op not in _DERIVATIVES or dys[0] is None or any(dys[1:]):
         g.refuse("there is no rule for it")
-    places = list(enumerate(node.inputs))["rule" in node.attrs :]
-    return [(x, _DERIVATIVES[node.op](node, dys[0], n)) for n, x in places if x is not None and x in operands]
+    return [(x, _DERIVATIVES[node.op](node, dys[0], n)) for n, x in _differentiated(node) if x in operands]
 
 
 def or_zeros(dx: Tensor | None, x: Tensor) -> Tensor:

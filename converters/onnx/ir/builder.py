@@ -4,28 +4,28 @@ from __future__ import annotations
 
 import contextlib
 from collections import ChainMap
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
 
 from modelio.converters.canonical.ir import Origin
 from modelio.converters.onnx.ir import folding
-from modelio.converters.onnx.ir.graph import ACTIVE, Graph, Node, Operand, Tensor
-from modelio.converters.onnx.ir.kernels import OpTypes, loses_precision, op_types
+from modelio.converters.onnx.ir.graph import ACTIVE, Graph, Node, Operand, Tensor, warning_about
+from modelio.converters.onnx.ir.op_types import OpTypes, loses_precision, op_types, working_dtype
 from modelio.converters.onnx.ir.type_inference import freeze, infer
 from modelio.errors import UnsupportedError
 from modelio.model import dtypes
-
-_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 
 class Builder:
     """Use as a context manager: inside it, the functions of `emit` and operators on tensors append here.
 
-    Equal nodes are made once, small constant nodes are folded, and a dtype that ONNX Runtime has no kernel
-    for is computed in a wider one.
+    Equal nodes are made once, small constant nodes are folded, and a dtype that the ONNX standard does not allow
+    for an op is computed in a wider one. What a runtime lacks is left to `targets`.
     """
+
+    keeps_corner_cases = False  # as Exact, Guard and Check nodes, for a target to expand; else they expand at once
 
     def __init__(self, graph: Graph | None = None, generation: int = 3) -> None:
         self.graph = graph or Graph()
@@ -53,7 +53,7 @@ class Builder:
             self.graph, self._made = outer
 
     def warn(self, message: str) -> None:
-        self.warnings[f"op {self.origin.op!r}: {message}" if self.origin else message] = None
+        self.warnings[warning_about(self.origin, message)] = None
 
     def const(self, value: Any, dtype: str | None = None) -> Tensor:
         """A constant. Without a dtype, Python integers are int64 and Python floats float32."""
@@ -84,15 +84,37 @@ class Builder:
                 op, count, [v if v is None or isinstance(v, Tensor) else self.const(v) for v in inputs], attrs
             )
         tensors, bound = self._bind_types(op, types, inputs)
-        wider = {v: working for v, dtype in bound.items() if (working := types.working_dtype(v, dtype)) != dtype}
+        wider = {}
+        for variable, dtype in bound.items():
+            if (working := working_dtype(dtype, types.allowed.get(variable))) != dtype:
+                wider[variable] = dtype, working
         if not wider:
             return self._node(op, count, tensors, attrs)
-        widened = [t and self.cast(t, wider.get(types.of_input(n), t.dtype)) for n, t in enumerate(tensors)]
-        results = self._node(op, count, widened, attrs)
-        for variable, working in wider.items():
-            if loses_precision(bound[variable], working) and results[0].const is None:
-                self.warn(f"ONNX Runtime has no {bound[variable]} {op}, so that step is computed in {working}.")
-        return [self.cast(t, bound[v]) if (v := types.of_output(n)) in wider else t for n, t in enumerate(results)]
+        results = self.widened(op, count, tensors, attrs, wider)
+        for dtype, working in wider.values():
+            if loses_precision(dtype, working) and results[0].const is None:
+                self.warn(f"ONNX has no {dtype} {op}, so that step is computed in {working}.")
+        return results
+
+    def widened(
+        self,
+        op: str,
+        count: int,
+        inputs: Sequence[Tensor | None],
+        attrs: dict[str, Any],
+        wider: Mapping[str, tuple[str, str]],
+    ) -> list[Tensor]:
+        """Append a node between casts. `wider` maps a type variable to its dtype and the one to compute in."""
+        types = op_types()[op]
+        operands = list(inputs)
+        for n, tensor in enumerate(inputs):
+            if tensor and types.of_input(n) in wider:
+                operands[n] = self.cast(tensor, wider[types.of_input(n)][1])
+        results = self._node(op, count, operands, attrs)
+        for n, tensor in enumerate(results):
+            if types.of_output(n) in wider:
+                results[n] = self.cast(tensor, wider[types.of_output(n)][0])
+        return results
 
     def cast(self, x: Tensor, dtype: str) -> Tensor:
         return x if x.dtype == dtype else self._node("Cast", 1, [x], {"to": dtypes.TO_ONNX[dtype]})[0]
@@ -118,7 +140,7 @@ class Builder:
                 variable = types.of_input(n)
                 dtype = bound.get("T" if op == "Pow" else variable)
                 if dtype and dtypes.is_integer(dtype) and isinstance(value, float) and not value.is_integer():
-                    raise TypeError(f"{value} is not a {dtype}")
+                    raise UnsupportedError(f"it needs the number {value}, which its {dtype} operands cannot hold")
                 value = self.const(value, dtype)
                 bound.setdefault(variable, value.dtype)
             tensors.append(value)
@@ -130,11 +152,9 @@ class Builder:
             return list(self._made[key])
         results = infer(op, inputs, attrs, count)
         value = self._known_value(op, inputs, attrs, results[0]) if count == 1 else None
-        if value is not None:
-            results = [self.const(value)]
-        else:
-            self.append(Node(op, inputs, results, attrs))
-        if not op.startswith(_RANDOM):
+        node = Node(op, inputs, results, attrs)
+        results = self.append(node) if value is None else [self.const(value)]
+        if not node.is_random:
             self._made[key] = results
         return list(results)
 

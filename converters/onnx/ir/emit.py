@@ -1,4 +1,4 @@
-"""The vocabulary of lowering rules: `from modelio.converters.onnx import emit as g`.
+"""The vocabulary of lowering rules: `from modelio.converters.onnx.ir import emit as g`.
 
 Each function appends to the active builder. A `Size` is an int where it is known now, else a 0-D int64 tensor;
 both support arithmetic, so that one formula serves fixed and dynamic shapes.
@@ -15,7 +15,7 @@ import numpy as np
 
 from modelio.converters.onnx.ir.builder import active
 from modelio.converters.onnx.ir.folding import items_of
-from modelio.converters.onnx.ir.graph import HOST_DOMAIN, Graph, Node, Operand, Shape, Tensor
+from modelio.converters.onnx.ir.graph import HOST_DOMAIN, OWN_DOMAIN, Graph, Node, Operand, Shape, Tensor
 from modelio.converters.onnx.ir.type_inference import common_shape
 from modelio.errors import UnsupportedError
 from modelio.model import dtypes
@@ -82,7 +82,9 @@ def dims(x: Tensor) -> list[Size]:
 def product(sizes: Sequence[Size]) -> Size:
     fixed = functools.reduce(operator.mul, (size for size in sizes if not isinstance(size, Tensor)), 1)
     factors: list[Any] = [size for size in sizes if isinstance(size, Tensor)]
-    return functools.reduce(operator.mul, factors + [fixed] * (fixed != 1)) if factors else fixed
+    if fixed != 1 or not factors:
+        factors.append(fixed)
+    return functools.reduce(operator.mul, factors)
 
 
 def numel(x: Tensor) -> Size:
@@ -195,15 +197,7 @@ def full_like(x: Tensor, value: Operand, dtype: str | None = None) -> Tensor:
 def arange(start: Size, end: Size | None = None, step: Size = 1, dtype: str = "int64") -> Tensor:
     """Whole numbers, counted exactly and then cast."""
     bounds = (0, start, step) if end is None else (start, end, step)
-    return cast(range_(*(scalar(bound, "int64") for bound in bounds)), dtype)
-
-
-def range_(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
-    """ONNX Runtime fuses Range and Gather into a Slice, which reads negative bounds differently: keep them apart."""
-    rises_from_zero = start.const is not None and step.const is not None and start.const >= 0 and step.const > 0
-    if rises_from_zero or dtypes.is_float(start.dtype):
-        return op("Range", start, end, step)
-    return -op("Range", -start, -end, -step)
+    return cast(op("Range", *(scalar(bound, "int64") for bound in bounds)), dtype)
 
 
 def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
@@ -214,17 +208,12 @@ def equal(a: Operand, b: Operand) -> Tensor:
     return op("Equal", a, b)
 
 
-def _is_int64(*operands: Operand) -> bool:
-    """ONNX Runtime's int64 Max and Min misorder values that differ in bit 31."""
-    return any(isinstance(x, Tensor) and x.dtype == "int64" for x in operands)
-
-
 def maximum(a: Operand, b: Operand) -> Tensor:
-    return where(op("Less", a, b), b, a) if _is_int64(a, b) else op("Max", a, b)
+    return op("Max", a, b)
 
 
 def minimum(a: Operand, b: Operand) -> Tensor:
-    return where(op("Greater", a, b), b, a) if _is_int64(a, b) else op("Min", a, b)
+    return op("Min", a, b)
 
 
 def clip(x: Tensor, low: Operand, high: Operand) -> Tensor:
@@ -237,7 +226,7 @@ def reduce(kind: str, x: Tensor, axes: int | Sequence[int] | None = None, keepdi
     listed = [axes] if isinstance(axes, int) else None if axes is None else list(axes)
     if listed == [] or x.shape == ():
         return x
-    if listed and x.shape is not None:  # ONNX Runtime skips negative axes of an empty tensor
+    if listed and x.shape is not None:  # counted from the front, which no runtime misreads
         listed = sorted({axis_of(x, axis) for axis in listed})
     return op(f"Reduce{kind}", x, listed, keepdims=int(keepdim))
 
@@ -281,25 +270,49 @@ def alias(x: Tensor, lod: Sequence[Tensor] = ()) -> Tensor:
     return active().append(Node("Identity", [x], [copy], {}))[0]
 
 
-def check(ok: Tensor, failure: str) -> Node:
-    """A node that gives [0] if all of `ok` holds, and else fails the run."""
-    # Reshape fails alike on every device, whereas CUDA kernels let a bad index pass.
-    count = cast(all_(ok), "int64")
-    probe = Node("Reshape", [const([0]), ints([2 - count])], [Tensor("int64", (None,))], {}, failure=failure)
-    active().append(probe)
-    return probe
+def exactly(exact: Tensor, plain: Tensor, keeps: str) -> Tensor:
+    """Paddle's result, and a cheaper one for a plain export, which gives up the corner case that `keeps` names."""
+    if exact is plain or exact.const is not None or not active().keeps_corner_cases:
+        return exact
+    result = Tensor(exact.dtype, common_shape(exact.shape, plain.shape), items=exact.items)
+    return active().append(Node("Exact", [exact, plain], [result], {"keeps": keeps}, domain=OWN_DOMAIN))[0]
+
+
+def check(ok: Tensor, failure: str) -> None:
+    """Fail the run with `failure` unless all of `ok` holds, whether or not any result depends on it."""
+    _append_check(Node("Check", [cast(ok, "bool")], [], {}, domain=OWN_DOMAIN, failure=failure, is_assertion=True))
 
 
 def guard(x: Tensor, ok: Tensor | bool, failure: str) -> Tensor:
     """Return x, but fail the run with `failure` unless all of `ok` holds. Use it where Paddle raises an error."""
-    if isinstance(ok, bool) or ok.const is not None:
-        if ok if isinstance(ok, bool) else np.all(ok.const):
-            return x
-        ok = const(False)
-    zero = reduce("Sum", check(ok, failure).outputs[0])
-    checked = x + zero if x.dtype == "int64" else op("Reshape", x, shape(x) + zero, allowzero=1)
-    checked.shape = x.shape
+    condition = cast(ok, "bool")
+    if condition.const is not None and condition.const.all():
+        return x
+    checked = Tensor(x.dtype, x.shape)
+    _append_check(Node("Guard", [x, condition], [checked], {}, domain=OWN_DOMAIN, failure=failure))
     return checked
+
+
+def _append_check(node: Node) -> None:
+    if active().keeps_corner_cases:
+        active().append(node)
+    else:
+        expand_check(node)
+
+
+def expand_check(node: Node) -> None:
+    """Append the ONNX nodes of a Guard or Check. A Reshape fails alike on every device, as a bad index does not."""
+    *guarded, ok = node.reads()
+    size = ints([2 - cast(all_(ok), "int64")])
+    probe = Node("Reshape", [const([0]), size], [Tensor("int64", (None,))], {}, failure=node.failure)
+    probe.is_assertion = node.is_assertion
+    (zeros,) = active().append(probe)
+    for x in guarded:
+        zero = reduce("Sum", zeros)
+        if x.dtype == "int64":
+            active().append(Node("Add", [x, zero], node.outputs, {}))
+        else:
+            active().append(Node("Reshape", [x, shape(x) + zero], node.outputs, {"allowzero": 1}))
 
 
 def host(

@@ -107,8 +107,13 @@ def fold(
         return None
     if any(t is not None and (t.const is None or t.const.size > limit) for t in inputs):
         return None
-    value = evaluate(op, [t and t.const for t in inputs], attrs)
+    value = evaluate(op, [t and _computable(t) for t in inputs], attrs)
     return None if value is None else np.asarray(value, dtypes.to_numpy(result.dtype))
+
+
+def _computable(x: Tensor) -> np.ndarray | None:
+    """NumPy would round a sum of bfloat16 numbers at every step."""
+    return x.const.astype("float32") if x.const is not None and dtypes.is_foreign(x.dtype) else x.const
 
 
 def known_items(op: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any], result: Tensor) -> Shape | None:

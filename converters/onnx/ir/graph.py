@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
@@ -17,6 +17,11 @@ OPSET = 21
 HOST_DOMAIN = "modelio.host"  # nodes that a NumPy kernel runs
 OWN_DOMAIN = "modelio"  # Guard, Check and Exact, which each target expands in its own way: see `emit`
 BLOCKED_DOMAIN = "com.microsoft.nchwc"  # ONNX Runtime's kernels for its channel-blocked layout
+ON_CPU = "kept_on_cpu"  # ends the name of a node with `on_cpu`
+VERDICT = "modelio.verdict"  # the output that says which check failed, where a target defers checks
+_RANDOM_OPS = frozenset(
+    "RandomUniform RandomUniformLike RandomNormal RandomNormalLike Bernoulli Multinomial Dropout".split()
+)
 
 Shape: TypeAlias = tuple[int | None, ...]
 Operand: TypeAlias = "Tensor | np.ndarray | float | Sequence[float]"
@@ -124,7 +129,7 @@ class Tensor:
 
 @dataclass(frozen=True, slots=True)
 class Complex:
-    """A complex tensor as two real ones, since ONNX Runtime has no complex kernels."""
+    """A complex tensor as two real ones, since ONNX has no complex arithmetic."""
 
     real: Tensor
     imag: Tensor
@@ -144,7 +149,12 @@ class Node:
     domain: str = ""
     failure: str = ""  # for a run-time check: what it means when this node fails
     is_assertion: bool = False  # a check that runs although nothing reads its result
+    on_cpu: bool = False  # whether it is kept off the GPU, whose kernel could not take it
     serial: int = field(default_factory=itertools.count().__next__)  # greater than that of any node made earlier
+
+    @property
+    def is_random(self) -> bool:
+        return self.op in _RANDOM_OPS
 
     def subgraphs(self) -> list[Graph]:
         return [value for value in self.attrs.values() if isinstance(value, Graph)]
@@ -184,18 +194,24 @@ class Graph:
                 kept.append(node)
         self.nodes = kept[::-1]
 
-    def drop_identities(self, same: dict[Tensor, Tensor] | None = None) -> None:
+    def bypass(self, choose: Callable[[Node], Tensor | None], same: dict[Tensor, Tensor] | None = None) -> None:
+        """Drop each node for which `choose` gives a tensor, and use that in place of the node's result."""
         same = {} if same is None else same
         kept = []
         for node in self.nodes:
             node.inputs = [tensor and same.get(tensor, tensor) for tensor in node.inputs]
             for graph in node.subgraphs():
-                graph.drop_identities(same)
-            if node.op == "Identity" and node.inputs[0] is not None:
-                same[node.outputs[0]] = node.inputs[0]
+                graph.bypass(choose, same)
+            if chosen := choose(node):
+                same[node.outputs[0]] = chosen
+                if chosen.shape is None:
+                    chosen.shape = node.outputs[0].shape
             else:
                 kept.append(node)
         self.nodes, self.outputs = kept, [same.get(tensor, tensor) for tensor in self.outputs]
+
+    def drop_identities(self, same: dict[Tensor, Tensor] | None = None) -> None:
+        self.bypass(lambda node: node.inputs[0] if node.op == "Identity" else None, same)
 
 
 @dataclass(slots=True)
@@ -219,3 +235,18 @@ class Lowered:
     inputs: list[Port]
     outputs: list[Port]
     warnings: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)  # the error of each deferred check
+    given_up: dict[str, list[str]] = field(default_factory=dict)  # by a plain export: each corner case, and its ops
+
+    def warn(self, origin: Origin | None, message: str) -> None:
+        if (warning := warning_about(origin, message)) not in self.warnings:
+            self.warnings.append(warning)
+
+    def give_up(self, origin: Origin | None, corner_case: str) -> None:
+        ops = self.given_up.setdefault(corner_case, [])
+        if origin and origin.op not in ops:
+            ops.append(origin.op)
+
+
+def warning_about(origin: Origin | None, message: str) -> str:
+    return f"op {origin.op!r}: {message}" if origin else message

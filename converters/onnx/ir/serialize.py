@@ -11,7 +11,7 @@ import onnx
 
 import modelio
 from modelio.converters.onnx.ir import protos
-from modelio.converters.onnx.ir.graph import OPSET, Graph, Node, Tensor
+from modelio.converters.onnx.ir.graph import ON_CPU, OPSET, Graph, Node, Tensor
 from modelio.converters.onnx.ir.nesting import outline_deep_blocks
 from modelio.model import dtypes
 
@@ -105,6 +105,8 @@ class _Writer:
 
     def write_node(self, node: Node, proto: onnx.NodeProto) -> None:
         proto.name = f"{node.origin.op if node.origin else node.op}_n{len(self.nodes)}_"
+        if node.on_cpu:
+            proto.name += ON_CPU
         self.nodes.append(node)
         proto.op_type = node.op
         if node.domain:

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import os
-import sys
-from collections.abc import Callable
-
+from modelio.converters.canonical.stages import inspect_stage, is_watched
 from modelio.converters.onnx.ir.graph import Graph
-from modelio.errors import InternalError
 
 
 def after_stage(stage: str, graph: Graph) -> None:
@@ -16,16 +12,3 @@ def after_stage(stage: str, graph: Graph) -> None:
         from modelio.converters.onnx.ir.verify import verify
 
         inspect_stage(stage, lambda: to_text(graph), lambda: verify(graph))
-
-
-def is_watched() -> bool:
-    return bool(os.environ.get("MODELIO_VERIFY") or os.environ.get("MODELIO_DEBUG"))
-
-
-def inspect_stage(stage: str, text: Callable[[], str], verify: Callable[[], None]) -> None:
-    if os.environ.get("MODELIO_DEBUG"):
-        print(f"// After {stage}\n{text()}\n", file=sys.stderr)
-    try:
-        verify()
-    except InternalError as error:
-        raise InternalError(f"After {stage}: {error}") from None

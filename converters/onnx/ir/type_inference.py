@@ -17,8 +17,8 @@ _COMPARISONS = frozenset("Equal Less LessOrEqual Greater GreaterOrEqual".split()
 _BROADCASTING = _COMPARISONS | frozenset("Add Sub Mul Div Mod Max Min And Or Xor".split())
 _SHAPE_KEEPING = frozenset(
     """
-    Abs Ceil Clip Cos CumSum Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log LogSoftmax Neg Not Reciprocal
-    Relu Round Sigmoid Sign Sin Softmax Softplus Sqrt Tanh
+    Abs Acos Acosh Asin Asinh Atan Atanh Ceil Clip Cos Cosh CumSum Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu
+    Log LogSoftmax Neg Not Reciprocal Relu Round Sigmoid Sign Sin Sinh Softmax Softplus Sqrt Tan Tanh
     """.split()
 )
 _SMALL = 64  # constants up to this size may steer a shape

@@ -44,5 +44,4 @@ def kernel(kind: str, x: Tensor, w: Tensor, r: Tensor, *others: Tensor | None, *
     hidden = g.dim(r, 2)
     if not isinstance(hidden, int):
         g.refuse("its hidden size is not known before the run")
-    x = g.guard(x, g.numel(x) > 0, "its input has no sequences or no steps")  # ONNX Runtime would end the process
     return g.ops(kind, 3 if kind == "LSTM" else 2, x, w, r, *others, hidden_size=hidden, **attrs)

@@ -1,4 +1,4 @@
-"""Exact and full-precision spellings of what ONNX Runtime lacks or gets wrong, for rules of any family."""
+"""Functions that ONNX has no op for, to full precision, for rules of any family."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from modelio.converters.onnx.ir.graph import Tensor
 from modelio.model import dtypes
 
 _HALVES = ("float16", "bfloat16")
-_WORD = 2**32
 
 
 def floating(x: Tensor) -> Tensor:
@@ -61,35 +60,15 @@ def is_negative(x: Tensor) -> Tensor:
     return (x < 0) | (1 / x < 0)
 
 
-# ONNX Runtime's int64 Max, Min, Clip, Sign, ReduceMax and ReduceMin misorder values that differ in bit 31,
-# and its int64 ReduceSum and ReduceProd go through float64.
-
-
-def may_be_huge(x: Tensor) -> bool:
-    """Whether x is int64 and not known to hold sizes or widened values."""
-    widened = x.node is not None and x.node.op == "Cast" and x.node.reads()[0].dtype in ("bool", "int32")
-    return x.dtype == "int64" and x.items is None and not widened
-
-
-def exact_sum(x: Tensor, axes: Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
-    if not may_be_huge(x):
-        return g.reduce("Sum", x, axes, keepdim)
-    high = x / _WORD
-    return g.reduce("Sum", high, axes, keepdim) * _WORD + g.reduce("Sum", x - high * _WORD, axes, keepdim)
-
-
-def exact_extreme(kind: str, x: Tensor, axes: Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
-    """`kind` is "Max" or "Min". A NaN wins."""
-    if dtypes.is_float(x.dtype):  # ONNX Runtime passes over a NaN unless it comes first
-        return g.where(is_nan(g.reduce("Sum", abs(x), axes, keepdim)), math.nan, g.reduce(kind, x, axes, keepdim))
+def extreme(kind: str, x: Tensor, axes: Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+    """`kind` is "Max" or "Min". A NaN wins, on which ONNX's own reductions are silent."""
     if x.dtype == "bool":
-        return (g.any_ if kind == "Max" else g.all_)(x, axes, keepdim)
-    if not may_be_huge(x):
-        return g.reduce(kind, x, axes, keepdim)
-    high, low = g.cast(x // _WORD, "float64"), g.cast(x % _WORD, "float64")
-    low = g.where(g.equal(high, g.reduce(kind, high, axes, True)), low, -1 if kind == "Max" else _WORD)
-    high, low = (g.cast(g.reduce(kind, part, axes, keepdim), "int64") for part in (high, low))
-    return high * _WORD + low
+        return g.any_(x, axes, keepdim) if kind == "Max" else g.all_(x, axes, keepdim)
+    plain = g.reduce(kind, x, axes, keepdim)
+    if not dtypes.is_float(x.dtype):
+        return plain
+    has_nan = is_nan(g.reduce("Sum", abs(x), axes, keepdim))
+    return g.exactly(g.where(has_nan, math.nan, plain), plain, "a NaN among the values makes the result NaN")
 
 
 def scan(parts: Sequence[Tensor], axis: int, combine: Callable[..., Sequence[Tensor]]) -> list[Tensor]:
@@ -149,33 +128,10 @@ def expm1(x: Tensor) -> Tensor:
     return g.op("Tanh", x * 0.5) * (g.op("Exp", x) + 1)
 
 
-def softplus(x: Tensor) -> Tensor:
-    return g.op("Softplus", x) if x.dtype != "float64" else g.maximum(x, 0) + log1p(g.op("Exp", g.minimum(x, -x)))
-
-
-def cosh(x: Tensor) -> Tensor:
-    root = g.op("Exp", abs(x) * 0.5)  # exp(x) overflows before cosh(x) does
-    return root * 0.5 * root + 0.5 / root / root
-
-
-def sinh(x: Tensor) -> Tensor:
-    return g.op("Tanh", x) * cosh(x)
-
-
-def atan(x: Tensor) -> Tensor:
-    """ONNX Runtime's Atan has no float64 or CUDA kernel. Each step here cubes the error."""
-    x = g.clip(x, -1e18, 1e18)
-    angle = x / (abs(x) + 1) * (math.pi / 2)
-    for _ in range(3 if x.dtype == "float64" else 2):
-        sine, cosine = g.op("Sin", angle), g.op("Cos", angle)
-        angle = angle + (x * cosine - sine) / (cosine + x * sine)
-    return angle
-
-
 def atan2(y: Tensor, x: Tensor) -> Tensor:
     on_diagonal = g.equal(abs(y), abs(x))  # also both zero or both infinite
     slope = g.where(on_diagonal, g.cast(abs(y) > 0, x.dtype), abs(y) / abs(x))
-    angle = atan(slope)
+    angle = g.op("Atan", slope)
     return g.where(is_negative(x), math.pi - angle, angle) * select(is_negative(y), -1, 1, x.dtype)
 
 
@@ -186,11 +142,3 @@ def hypot(x: Tensor, y: Tensor) -> Tensor:
     unit = g.clip(g.maximum(abs(x), abs(y)), 1e-300, 1e300)
     x, y = x / unit, y / unit
     return g.op("Sqrt", x * x + y * y) * unit
-
-
-def erf(x: Tensor) -> Tensor:
-    if x.dtype != "float64":
-        return g.op("Erf", x)
-    near = g.clip(x, -6, 6)
-    series = near * interpolate(lambda square: math.erf(square**0.5) / square**0.5, near * near, 36, 44)
-    return g.where(abs(x) >= 6, g.op("Sign", x), series)

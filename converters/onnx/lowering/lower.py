@@ -48,6 +48,7 @@ class Lowering:
         require_supported(canonical)
         self.canonical = canonical
         self.builder = Builder(generation=canonical.generation)
+        self.builder.keeps_corner_cases = True
         self.values: dict[Value, Any] = {}
         self.params: dict[str, Any] = {}
         self.inputs: list[Port] = []

@@ -1,8 +1,7 @@
-"""Activations. ONNX Runtime has most of them for float32 only, so that float64 is spelled out."""
+"""Activations."""
 
 from __future__ import annotations
 
-import math
 from typing import Literal
 
 from modelio.converters.onnx.ir import emit as g
@@ -11,13 +10,9 @@ from modelio.converters.onnx.library import numerics
 from modelio.converters.onnx.lowering.rules import rule
 
 
-def _is_double(x: Tensor) -> bool:
-    return x.dtype == "float64"
-
-
 @rule("relu")
 def relu(x: Tensor) -> Tensor:
-    return g.maximum(x, 0) if x.dtype == "int64" else g.op("Relu", x)
+    return g.op("Relu", x)
 
 
 @rule("hardtanh")
@@ -32,7 +27,7 @@ def relu6(x: Tensor) -> Tensor:
 
 @rule("leaky_relu")
 def leaky_relu(x: Tensor, *, negative_slope: float) -> Tensor:
-    return g.where(x < 0, x * negative_slope, x) if _is_double(x) else g.op("LeakyRelu", x, alpha=float(negative_slope))
+    return g.op("LeakyRelu", x, alpha=float(negative_slope))
 
 
 @rule("prelu")
@@ -43,8 +38,7 @@ def prelu(x: Tensor, alpha: Tensor, *, data_format: str, mode: Literal["all", "c
         slope = g.reshape(alpha, g.dims(x)[1:])
     else:
         slope = g.reshape(alpha, [-1] + [1] * (x.rank - 2 if data_format.startswith("NC") and x.rank > 1 else 0))
-    slope = g.cast(slope, x.dtype)
-    return g.where(x > 0, x, x * slope) if _is_double(x) else g.op("PRelu", x, slope)
+    return g.op("PRelu", x, g.cast(slope, x.dtype))
 
 
 @rule("rrelu")
@@ -58,14 +52,12 @@ def rrelu(x: Tensor, *, lower: float, upper: float, is_test: bool) -> tuple[Tens
 
 @rule("elu")
 def elu(x: Tensor, *, alpha: float) -> Tensor:
-    if not _is_double(x):
-        return g.op("Elu", x, alpha=float(alpha))
-    return g.where(x > 0, x, numerics.expm1(g.minimum(x, 0)) * alpha)
+    return g.op("Elu", x, alpha=float(alpha))
 
 
 @rule("selu")
 def selu(x: Tensor, *, scale: float, alpha: float) -> Tensor:
-    return elu(x, alpha=alpha) * scale if _is_double(x) else g.op("Selu", x, alpha=float(alpha), gamma=float(scale))
+    return g.op("Selu", x, alpha=float(alpha), gamma=float(scale))
 
 
 @rule("celu")
@@ -75,11 +67,7 @@ def celu(x: Tensor, *, alpha: float) -> Tensor:
 
 @rule("gelu")
 def gelu(x: Tensor, *, approximate: bool) -> Tensor:
-    if not _is_double(x):
-        return g.op("Gelu", x, approximate="tanh" if approximate else None)
-    if approximate:
-        return x * 0.5 * (1 + g.op("Tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)))
-    return x * 0.5 * (1 + numerics.erf(x * math.sqrt(0.5)))
+    return g.op("Gelu", x, approximate="tanh" if approximate else None)
 
 
 @rule("silu", "swish")
@@ -96,8 +84,6 @@ def swiglu(x: Tensor, y: Tensor | None) -> Tensor:
 
 @rule("hardsigmoid")
 def hardsigmoid(x: Tensor, *, slope: float, offset: float) -> Tensor:
-    if _is_double(x):
-        return g.op("Clip", x * slope + offset, 0, 1)
     return g.op("HardSigmoid", x, alpha=float(slope), beta=float(offset))
 
 
@@ -109,8 +95,8 @@ def hardswish(x: Tensor) -> Tensor:
 @rule("softplus")
 def softplus(x: Tensor, *, beta: float, threshold: float) -> Tensor:
     scaled = x if beta == 1 else x * beta
-    smooth = numerics.softplus(scaled) if beta == 1 else numerics.softplus(scaled) / beta
-    if threshold >= 17 and not _is_double(x):  # from there on float32 cannot tell it from x
+    smooth = g.op("Softplus", scaled) if beta == 1 else g.op("Softplus", scaled) / beta
+    if threshold >= 17 and x.dtype != "float64":  # from there on float32 cannot tell it from x
         return smooth
     return g.where(scaled > threshold, x, smooth)
 
@@ -122,12 +108,12 @@ def mish(x: Tensor, *, lambda_: float) -> Tensor:
 
 @rule("soft_relu")
 def soft_relu(x: Tensor, *, threshold: float) -> Tensor:
-    return numerics.softplus(g.op("Clip", x, -threshold, threshold))
+    return g.op("Softplus", g.op("Clip", x, -threshold, threshold))
 
 
 @rule("logsigmoid")
 def logsigmoid(x: Tensor) -> Tensor:
-    return -numerics.softplus(-x)
+    return -g.op("Softplus", -x)
 
 
 @rule("softsign")
@@ -183,4 +169,5 @@ def softmax(x: Tensor, *, axis: int) -> Tensor:
 def log_softmax(x: Tensor, *, axis: int) -> Tensor:
     """Paddle's CPU kernel counts nothing as more than 64 below the largest value."""
     axis = g.axis_of(x, axis)
-    return _normalised("LogSoftmax", g.maximum(x - g.reduce("Max", x, axis, keepdim=True), -64), axis)
+    exact = _normalised("LogSoftmax", g.maximum(x - g.reduce("Max", x, axis, keepdim=True), -64), axis)
+    return g.exactly(exact, _normalised("LogSoftmax", x, axis), "no value counts as more than 64 below the largest")

@@ -257,11 +257,11 @@ def _log(x: Complex) -> Complex:
 
 
 def _sinh(x: Complex) -> Complex:
-    return Complex(numerics.sinh(x.real) * g.op("Cos", x.imag), numerics.cosh(x.real) * g.op("Sin", x.imag))
+    return Complex(g.op("Sinh", x.real) * g.op("Cos", x.imag), g.op("Cosh", x.real) * g.op("Sin", x.imag))
 
 
 def _cosh(x: Complex) -> Complex:
-    return Complex(numerics.cosh(x.real) * g.op("Cos", x.imag), numerics.sinh(x.real) * g.op("Sin", x.imag))
+    return Complex(g.op("Cosh", x.real) * g.op("Cos", x.imag), g.op("Sinh", x.real) * g.op("Sin", x.imag))
 
 
 def _tanh(x: Complex) -> Complex:

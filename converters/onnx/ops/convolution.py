@@ -85,8 +85,6 @@ def conv_transpose(
         x = g.guard(
             x, g.equal(g.scalar(extra[n] // strides[n]), 0), "output_size does not fit the input and the stride"
         )
-    if count == 3 and not all(x.dims[2:]):  # ONNX Runtime would end the process
-        x = g.guard(x, g.product(g.dims(x)[2:]) > 0, "its input has an empty axis")
     settings = {"strides": strides, "dilations": dilations, "group": groups, "kernel_shape": _fixed(kernel)}
     attribute, fixed_extra = windows.pads_attribute(pads), _fixed(extra)
     if attribute and fixed_extra and all(0 <= amount < stride for amount, stride in zip(fixed_extra, strides)):

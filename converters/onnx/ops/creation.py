@@ -94,7 +94,7 @@ def print_(in_: Tensor) -> Tensor:
 @rule("assert", ignore=("x1", "summarize"))
 def assert_(x0: Tensor) -> tuple[()]:
     if x0.const is None or not x0.const.all():
-        g.check(x0, "an assertion of the model does not hold").is_assertion = True
+        g.check(x0, "an assertion of the model does not hold")
     return ()
 
 
@@ -154,7 +154,7 @@ def arange(start: Tensor, end: Tensor, step: Tensor, *, dtype: str | None) -> Te
     dtype = dtype or start.dtype
     start, end, step = _range_bounds(dtype, start, end, step)
     if not dtypes.is_float(dtype) or (_is_whole(start) and _is_whole(step)):
-        return g.cast(g.range_(start, end, step), dtype)
+        return g.cast(g.op("Range", start, end, step), dtype)
     count = g.maximum(g.cast(g.op("Ceil", (end - start) / step), "int64"), 0)
     return _progression(start, step, count, dtype)
 

@@ -42,7 +42,7 @@ def cumprod(x: Tensor, *, dim: int, exclusive: bool, reverse: bool) -> Tensor:
 
 def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
     gap = g.where(g.equal(a, b), 0, abs(a - b))  # equal infinities have no difference
-    return g.maximum(a, b) + numerics.softplus(-gap)
+    return g.maximum(a, b) + g.op("Softplus", -gap)
 
 
 @rule("logcumsumexp")

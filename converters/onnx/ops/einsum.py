@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Tensor
-from modelio.converters.onnx.library import numerics
 from modelio.converters.onnx.lowering.rules import rule
 from modelio.converters.onnx.ops.matmul import main_diagonal
 
@@ -25,7 +24,7 @@ class _Term:
 
     def keeping(self, needed: set[str]) -> _Term:
         axes = [axis for axis, label in enumerate(self.labels) if label not in needed]
-        return _Term(numerics.exact_sum(self.tensor, axes), [label for label in self.labels if label in needed])
+        return _Term(g.reduce("Sum", self.tensor, axes), [label for label in self.labels if label in needed])
 
 
 def _labels(text: str, broadcast_rank: int) -> list[str]:

@@ -13,6 +13,8 @@ from modelio.converters.onnx.library.numerics import promote
 from modelio.converters.onnx.lowering.rules import rule
 from modelio.model import dtypes
 
+_LOWEST_BY_MINUS_ONE = "the lowest integer can be divided by -1"
+
 
 @rule("legacy.align")
 def align(x: Tensor, other: Tensor, *, axis: int) -> Tensor:
@@ -55,7 +57,7 @@ def _without_minus_one(divisor: Tensor) -> Tensor:
 def divide(x: Tensor, y: Tensor) -> Tensor:
     x, y = promote(x, y)
     divisor = _without_minus_one(y)
-    return x / y if divisor is y else x / divisor * (y - divisor + 1)
+    return x / y if divisor is y else g.exactly(x / divisor * (y - divisor + 1), x / y, _LOWEST_BY_MINUS_ONE)
 
 
 @rule("trunc_divide")
@@ -71,7 +73,7 @@ def _overshoots(rest: Tensor, divisor: Tensor) -> Tensor:
 def remainder(x: Tensor, y: Tensor) -> Tensor:
     x, y = promote(x, y)
     if not dtypes.is_float(x.dtype):
-        return x % _without_minus_one(y)
+        return g.exactly(x % _without_minus_one(y), x % y, _LOWEST_BY_MINUS_ONE)
     rest = g.op("Mod", x, y, fmod=1)
     return g.where(_overshoots(rest, y), rest + y, rest)
 
@@ -196,7 +198,7 @@ def _bound(value: Tensor, dtype: str) -> Tensor:
 def clip(x: Tensor, min: Tensor, max: Tensor) -> Tensor:
     low, high = _bound(min, x.dtype), _bound(max, x.dtype)
     high = g.guard(high, low <= high, "the lower bound of clip is above the upper one")
-    return g.minimum(g.maximum(x, low), high) if x.dtype == "int64" else g.op("Clip", x, low, high)
+    return g.op("Clip", x, low, high)
 
 
 @rule("clip_by_norm")

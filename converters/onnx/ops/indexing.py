@@ -88,8 +88,7 @@ def lookup_table_dequant(w: Tensor, ids: Tensor, *, padding_idx: int) -> Tensor:
 
 @rule("where")
 def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    condition = g.cast(condition, "bool")
-    return (condition & x) | (~condition & y) if x.dtype == "bool" else g.where(condition, x, y)
+    return g.where(g.cast(condition, "bool"), x, y)
 
 
 @rule("masked_fill")

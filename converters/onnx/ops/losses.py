@@ -20,8 +20,6 @@ def _log(x: Tensor) -> Tensor:
 
 
 def _softplus(x: Tensor) -> Tensor:
-    if x.dtype == "float64":  # ONNX Runtime would compute it in float32
-        return (x + abs(x)) * 0.5 + _log(1 + g.op("Exp", -abs(x)))
     return g.op("Softplus", x)
 
 

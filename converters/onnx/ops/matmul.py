@@ -46,7 +46,7 @@ def mv(x: Tensor, vec: Tensor) -> Tensor:
 
 @rule("dot")
 def dot(x: Tensor, y: Tensor) -> Tensor:
-    return numerics.exact_sum(x * y, [-1])
+    return g.reduce("Sum", x * y, [-1])
 
 
 @rule("multi_dot")
@@ -145,4 +145,4 @@ def trace(x: Tensor, *, offset: int, axis1: int, axis2: int) -> Tensor:
     x = g.transpose(x, [axis for axis in range(x.rank) if axis not in pair] + pair)
     if offset:
         x = g.narrow(x, x.rank - (1 if offset > 0 else 2), abs(offset))
-    return numerics.exact_sum(main_diagonal(x), [-1])
+    return g.reduce("Sum", main_diagonal(x), [-1])

@@ -173,10 +173,8 @@ def instance_norm(
     wide = widened(x)
     mean, variance = _moments(wide, range(2, x.rank))
     inverse = _inverse_deviation(variance, epsilon)
-    if wide.dtype == "float32" and x.rank > 2:
+    if x.rank > 2:
         affine = _given_or(scale, 1, [g.dim(x, 1)], wide.dtype), _given_or(bias, 0, [g.dim(x, 1)], wide.dtype)
-        if not all(x.dims[2:]):  # ONNX Runtime would end the process
-            wide = g.guard(wide, g.product(g.dims(wide)[2:]) > 0, "its input has no elements to normalise over")
         y = g.op("InstanceNormalization", wide, *affine, epsilon=epsilon)
     else:
         y = _per_channel((wide - mean) * inverse, scale, bias, 1)

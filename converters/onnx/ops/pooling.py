@@ -62,8 +62,6 @@ def _ceil_pads(pads: Pads, strides: Sequence[int], ceil_mode: bool) -> Pads:
 
 
 def _global_pool(x: Tensor, kind: str) -> Tensor:
-    if x.dtype == "float64":
-        return g.reduce("Max" if kind == "max" else "Mean", x, range(2, x.rank), keepdim=True)
     return g.op("GlobalMaxPool" if kind == "max" else "GlobalAveragePool", x)
 
 

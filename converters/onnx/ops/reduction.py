@@ -15,6 +15,10 @@ from modelio.model import dtypes
 Reducer = Callable[[Tensor, list[int], bool], Tensor]
 
 
+def _sum(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
+    return g.reduce("Sum", x, axes, keepdim)
+
+
 def _count(x: Tensor, axes: list[int], dtype: str) -> Tensor:
     return g.scalar(g.product([g.dim(x, axis) for axis in axes]), dtype)
 
@@ -44,7 +48,7 @@ def total(x: Tensor, axis: Tensor | list[int], *, dtype: str | None, keepdim: bo
     dtype = dtype or ("int64" if x.dtype in ("bool", "int32") else x.dtype)
     x = g.cast(x, dtype)
     wide = x if dtypes.is_float(dtype) else g.cast(x, "int64")
-    return g.cast(_over(wide, axis, keepdim, numerics.exact_sum), dtype)
+    return g.cast(_over(wide, axis, keepdim, _sum), dtype)
 
 
 @rule("nansum")
@@ -54,13 +58,13 @@ def nansum(x: Tensor, *, axis: list[int], dtype: str | None, keepdim: bool) -> T
 
 def _mean(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
     if not dtypes.is_float(x.dtype):
-        summed = numerics.exact_sum(g.cast(x, "int64"), axes, keepdim)
+        summed = g.reduce("Sum", g.cast(x, "int64"), axes, keepdim)
         return g.cast(summed if x.dtype == "bool" else summed / _count(x, axes, "int64"), x.dtype)
     result = g.reduce("Mean", x, axes, keepdim)
     if all(x.dims[axis] for axis in axes):
         return result
     count = g.minimum(_count(x, axes, "float32"), 1)
-    return result / g.cast(count, x.dtype)  # the mean of nothing is NaN, where ONNX Runtime gives 0
+    return g.exactly(result / g.cast(count, x.dtype), result, "the mean of no values is NaN")
 
 
 @rule("mean")
@@ -74,7 +78,7 @@ def mean_all(x: Tensor) -> Tensor:
 
 
 def extreme(x: Tensor, axis: Tensor | list[int], *, keepdim: bool, kind: str) -> Tensor:
-    return _over(x, axis, keepdim, partial(numerics.exact_extreme, kind))
+    return _over(x, axis, keepdim, partial(numerics.extreme, kind))
 
 
 rule("max", "amax")(partial(extreme, kind="Max"))
@@ -89,10 +93,12 @@ def as_columns(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
 
 
 def _product(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
-    if dtypes.is_float(x.dtype) or x.items is not None:
-        return g.reduce("Prod", x, axes, keepdim)
+    plain = g.reduce("Prod", x, axes, keepdim) if x.dtype != "bool" else g.all_(x, axes, keepdim)
+    if not dtypes.is_integer(x.dtype) or x.items is not None:
+        return plain
     factors = g.pad(as_columns(x, axes, keepdim), {0: (1, 0)}, 1)
-    return g.gather(numerics.scan([factors], 0, lambda a, b: [a * b])[0], -1)
+    exact = g.gather(numerics.scan([factors], 0, lambda a, b: [a * b])[0], -1)
+    return g.exactly(exact, plain, "a product of integers is exact, and wraps around")
 
 
 @rule("prod")
@@ -146,16 +152,16 @@ def variance(x: Tensor, *, axis: list[int], keepdim: bool) -> Tensor:
 def reduce_as(x: Tensor, target: Tensor) -> Tensor:
     if x.dtype in ("bool", "int32"):
         x = g.cast(x, "int64")
-    x = numerics.exact_sum(x, range(x.rank - target.rank))
+    x = g.reduce("Sum", x, range(x.rank - target.rank))
     for axis in range(target.rank):
-        x = _where_chosen(x, axis, g.equal(g.scalar(g.dim(target, axis)), 1), numerics.exact_sum)
+        x = _where_chosen(x, axis, g.equal(g.scalar(g.dim(target, axis)), 1), _sum)
     return x
 
 
 def vector_norm(x: Tensor, order: float, axes: list[int], keepdim: bool) -> Tensor:
     def formula(x: Tensor) -> Tensor:
         if math.isinf(order):
-            return numerics.exact_extreme("Max" if order > 0 else "Min", abs(x), axes, keepdim)
+            return numerics.extreme("Max" if order > 0 else "Min", abs(x), axes, keepdim)
         if order == 2:
             return g.op("Sqrt", g.reduce("Sum", x * x, axes, keepdim))
         if order in (0, 1):

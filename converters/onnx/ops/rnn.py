@@ -63,8 +63,11 @@ def _layer(
         linear_before_reset=1 if mode == "GRU" else None,
         activations=["Relu"] * len(weights) if mode == "RNN_RELU" else None,
     )
-    if lengths is not None:  # an empty sequence keeps its first state, where ONNX Runtime gives zeros
-        final = [g.where(g.unsqueeze(lengths > 0, 1), new, old) for new, old in zip(final, state)]
+    if lengths is not None:
+        final = [
+            g.exactly(g.where(g.unsqueeze(lengths > 0, 1), new, old), new, "an empty sequence keeps its first state")
+            for new, old in zip(final, state)
+        ]
     if len(weights) == 1:
         return [g.squeeze(y, 1), *final]
     return [g.op("Reshape", g.transpose(y, [0, 2, 1, 3]), g.ints([0, 0, 2 * g.dim(r, 2)])), *final]

@@ -45,11 +45,16 @@ def topk(x: Tensor, k: g.Size, *, axis: int = -1, largest: bool = True) -> tuple
     if not x.rank:
         return x, g.const(0)
     axis, count = g.axis_of(x, axis), g.entries(g.ints([k]))[0]
-    key = _sort_key(x) if dtypes.is_float(x.dtype) else x
-    values, indices = g.ops("TopK", 2, key, g.ints([count]), axis=axis, largest=int(largest))
     sizes = [*x.dims[:axis], count, *x.dims[axis + 1 :]]
-    indices = g.assume(indices, sizes)
-    return g.assume(values if key is x else _take(x, indices, axis), sizes), indices
+
+    def top(key: Tensor) -> list[Tensor]:
+        return [g.assume(t, sizes) for t in g.ops("TopK", 2, key, g.ints([count]), axis=axis, largest=int(largest))]
+
+    values, indices = top(x)
+    if not dtypes.is_float(x.dtype):
+        return values, indices
+    order, keeps = top(_sort_key(x))[1], "NaN ranks above every number"
+    return g.exactly(g.assume(_take(x, order, axis), sizes), values, keeps), g.exactly(order, indices, keeps)
 
 
 @rule("argsort", ignore=("stable",))

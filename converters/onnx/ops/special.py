@@ -87,7 +87,7 @@ def _scaled_bessel(x: Tensor, order: int) -> Tensor:
 
 def _erfinv(y: Tensor) -> Tensor:
     def halley(_: Tensor, x: Tensor) -> list[Tensor]:
-        step = (numerics.erf(x) - y) * g.op("Exp", x * x) * (math.sqrt(math.pi) / 2)
+        step = (g.op("Erf", x) - y) * g.op("Exp", x * x) * (math.sqrt(math.pi) / 2)
         return [x - step / (1 + x * step)]
 
     # Winitzki's approximation is the start.

@@ -1,4 +1,4 @@
-"""Elementary functions of one tensor. Those without a float64 or CUDA kernel are spelled with ones that have."""
+"""Elementary functions of one tensor."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from functools import partial
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Tensor
 from modelio.converters.onnx.library import numerics
-from modelio.converters.onnx.library.numerics import atan, log1p
 from modelio.converters.onnx.lowering.rules import rule
 from modelio.model import dtypes
 
@@ -26,33 +25,12 @@ def by_formula(x: Tensor, *, formula: Callable[[Tensor], Tensor]) -> Tensor:
     return numerics.evaluate(formula, x)
 
 
-def _sqrt(x: Tensor) -> Tensor:
-    return g.op("Sqrt", x)
-
-
-def _asinh(x: Tensor) -> Tensor:
-    sign = numerics.select(x < 0, -1, 1, x.dtype)
-    size = x * sign
-    capped = g.minimum(size, 1e17)
-    return sign * log1p(size + size * (capped / (1 + _sqrt(1 + capped * capped))))
-
-
 _FORMULAS: dict[str, Callable[[Tensor], Tensor]] = {
-    "rsqrt": lambda x: g.op("Reciprocal", _sqrt(x)),
+    "rsqrt": lambda x: g.op("Reciprocal", g.op("Sqrt", x)),
     "expm1": numerics.expm1,
-    "log1p": log1p,
+    "log1p": numerics.log1p,
     "log10": lambda x: _logarithm(x, 10),
     "log2": lambda x: _logarithm(x, 2),
-    "tan": lambda x: g.op("Sin", x) / g.op("Cos", x),
-    "asin": lambda x: atan(x / _sqrt((1 - x) * (1 + x))),
-    "acos": lambda x: 2 * atan(_sqrt((1 - x) / (1 + x))),
-    "atan": atan,
-    "sinh": numerics.sinh,
-    "cosh": numerics.cosh,
-    "asinh": _asinh,
-    "acosh": lambda x: log1p(x - 1 + _sqrt(x - 1) * _sqrt(x + 1)),
-    "atanh": lambda x: (log1p(x) - log1p(-x)) * 0.5,
-    "erf": numerics.erf,
 }
 
 
@@ -63,10 +41,12 @@ def _logarithm(x: Tensor, base: int) -> Tensor:
     if x.dtype == "float64":
         whole = g.op("Round", result)
         result = g.where(g.equal(g.op("Pow", g.const(base, "float64"), whole), wide) & (wide > 0), whole, result)
-    return g.cast(result, x.dtype)
+    plain = g.op("Log", x) / math.log(base)
+    return g.exactly(g.cast(result, x.dtype), plain, "the logarithm of a power of its base is a whole number")
 
 
-for _onnx_op in ("Exp", "Log", "Sqrt", "Reciprocal", "Sin", "Cos", "Tanh", "Sigmoid"):
+_REAL_FUNCTIONS = "Exp Log Sqrt Reciprocal Sigmoid Erf Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh"
+for _onnx_op in _REAL_FUNCTIONS.split():
     rule(_onnx_op.lower())(partial(real_function, onnx_op=_onnx_op))
 for _name, _onnx_op in {"floor": "Floor", "ceil": "Ceil", "rint": "Round"}.items():
     rule(_name)(partial(rounding, onnx_op=_onnx_op))
@@ -86,7 +66,7 @@ def square(x: Tensor) -> Tensor:
 
 @rule("sign")
 def sign(x: Tensor) -> Tensor:
-    return g.cast(x > 0, x.dtype) - g.cast(x < 0, x.dtype) if x.dtype == "int64" else g.op("Sign", x)
+    return g.op("Sign", x)
 
 
 @rule("trunc")

@@ -14,5 +14,6 @@ class Target:
     fp16: bool = False
     block: int = 0  # how many channels the CPU's convolution kernels keep together, if they do
     winograd: bool = False  # whether blocked convolutions may trade multiplications for more, smaller steps
+    plain: bool = False  # whether to leave out what only keeps Paddle's corner cases
     cuda_graph: bool = False  # whether runs are captured and replayed as a CUDA graph
     tensorrt: bool = False  # whether TensorRT takes what it can of the graph

@@ -7,11 +7,14 @@ from modelio.converters.onnx.ir.stages import after_stage
 from modelio.converters.onnx.rewrites import (
     affine,
     convnets,
+    invariants,
     one_row,
     quantized,
 )
 from modelio.converters.onnx.rewrites.engine import Patterns, apply_patterns
-from modelio.converters.onnx.targets import Target, cpu, cuda, standard
+from modelio.converters.onnx.targets import Target, corner_cases, cpu, cuda, standard
+from modelio.converters.onnx.targets.ort import formulas, kernels
+from modelio.converters.onnx.targets.ort.legal import make_legal
 
 # Less work on any engine.
 _LESS_WORK: Patterns = [
@@ -24,13 +27,26 @@ _OWN_PASSES = {"standard": standard.finish, "cpu": cpu.finish, "cuda": cuda.fini
 
 
 def rewrite(lowered: Lowered, target: Target) -> None:
+    """A target's own passes get a graph that is legal on ONNX Runtime's CPU, but for its Guard and Check nodes."""
     graph = lowered.graph
+    if target.plain:
+        corner_cases.choose_plain(lowered)
+    else:
+        corner_cases.choose_exact(graph)
+        make_legal(lowered)
+    if target.device == "cuda":
+        apply_patterns(graph, [(formulas.TRIGONOMETRY, formulas.spell_out)])
     apply_patterns(graph, [("MatMul", quantized.keep_activations_exact), ("Add", quantized.keep_bias_exact)])
+    invariants.hoist(graph)
     apply_patterns(graph, _LESS_WORK)
     _OWN_PASSES[target.device](lowered, target)
+    corner_cases.expand_checks(graph)
+    kernels.widen(lowered)
     after_stage(f"the passes for target {target.device!r}", graph)
 
 
 def legalize(lowered: Lowered) -> None:
     """Only what ONNX Runtime needs to run the graph rightly on the CPU, with no rewrite for speed."""
-    after_stage("legalization", lowered.graph)
+    corner_cases.choose_exact(lowered.graph)
+    make_legal(lowered)
+    corner_cases.expand_checks(lowered.graph)

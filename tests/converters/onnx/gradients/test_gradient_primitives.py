@@ -7,6 +7,7 @@ from modelio.converters.onnx.gradients.reverse import differentiable_primitives,
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.builder import Builder
 from modelio.converters.onnx.ir.graph import Lowered, Port, Tensor
+from modelio.converters.onnx.targets.passes import legalize
 from modelio.infer.ort.providers import Settings
 from modelio.infer.plan.planning import make_plan
 from modelio.infer.runtime import feeds as feeding
@@ -57,6 +58,9 @@ UNARY = "Abs Cos Erf Exp Gelu Identity Neg Relu Sigmoid Sin Softplus Tanh Softma
 WINDOW = {"kernel_shape": [3, 2], "strides": [2, 2], "pads": [1, 0, 1, 1]}
 CASES = {
     **{op: (node(op), MATRIX) for op in UNARY.split()},
+    **{op: (node(op), MATRIX) for op in ("Asinh", "Atan", "Cosh", "Sinh")},
+    **{op: (lambda x, op=op: g.op(op, g.op("Tanh", x) * 0.8), MATRIX) for op in ("Acos", "Asin", "Atanh", "Tan")},
+    "Acosh": (lambda x: g.op("Acosh", x * x + 1.5), MATRIX),
     **{op: (positive(op), MATRIX) for op in ("Log", "Sqrt", "Reciprocal")},
     **{op: (node(op), (3, 1), (2, 1, 4)) for op in ("Add", "Sub", "Mul", "Max", "Min")},
     **{op: (node(op, alpha=0.3), MATRIX) for op in ("Elu", "LeakyRelu")},
@@ -138,7 +142,9 @@ def compiled(function, shapes):
     names = [f"y{n}" for n in range(len(graph.outputs))]
     inputs = [Port(x.name, x.dtype, x.shape, x.name) for x in graph.inputs]
     outputs = [Port(name, y.dtype, y.shape, name) for name, y in zip(names, graph.outputs)]
-    runner = Runner(make_plan(Lowered(graph, names, inputs, outputs), Params()), Settings(threads=1))
+    lowered = Lowered(graph, names, inputs, outputs)
+    legalize(lowered)
+    runner = Runner(make_plan(lowered, Params()), Settings(threads=1))
 
     def run(arrays):
         feeds = feeding.prepare({port.name: array for port, array in zip(inputs, arrays)}, runner.plan, None)

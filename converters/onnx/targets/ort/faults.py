@@ -1,0 +1,46 @@
+"""Nodes that are right by the standard, and that ONNX Runtime would compute wrongly or end the process on."""
+
+from __future__ import annotations
+
+from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.graph import Node, Tensor
+from modelio.converters.onnx.rewrites.engine import View, operands
+from modelio.model import dtypes
+
+_EMPTY_INPUT = {
+    "ConvTranspose": "its input has an empty axis",
+    "InstanceNormalization": "its input has no elements to normalise over",
+    **dict.fromkeys(("LSTM", "GRU", "RNN"), "its input has no sequences or no steps"),
+}
+
+
+def _axes_that_may_be_empty(node: Node) -> list[int]:
+    x = operands(node)[0]
+    if x.shape is None or (node.op == "ConvTranspose" and x.rank != 5):
+        return []
+    first = 0 if node.op in ("LSTM", "GRU", "RNN") else 2
+    return [axis for axis in range(first, x.rank) if not x.dims[axis]]
+
+
+def crashes_if_empty(node: Node) -> bool:
+    return node.op in _EMPTY_INPUT and bool(_axes_that_may_be_empty(node))
+
+
+def with_checked_input(node: Node, _view: View) -> list[Tensor]:
+    """LSTM(x) -> LSTM(Guard(x, it is not empty)), so that the run fails and the process goes on."""
+    x = operands(node)[0]
+    count = g.product([g.dim(x, axis) for axis in _axes_that_may_be_empty(node)])
+    checked = g.guard(x, count > 0, _EMPTY_INPUT[node.op])
+    return g.ops(node.op, len(node.outputs), checked, *node.inputs[1:], **node.attrs)
+
+
+def may_count_below_zero(node: Node) -> bool:
+    if node.op != "Range" or dtypes.is_float(node.outputs[0].dtype):
+        return False
+    start, _, step = (tensor.const for tensor in operands(node))
+    return start is None or step is None or bool(start < 0 or step <= 0)
+
+
+def range_apart_from_gather(node: Node, _view: View) -> Tensor:
+    """Range(a, b, s) -> -Range(-a, -b, -s). Range and Gather would fuse into a Slice, which reads -1 as the last."""
+    return -g.op("Range", *(-bound for bound in operands(node)))
