@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from modelio.cli.shared.options import PATH, json_option, params_option
+from modelio.cli.shared.options import PATH, json_option, params_option, shape_option
 from modelio.cli.shared.output import echo_json, echo_table, format_shape, safe
 from modelio.cli.shared.running import device_options, image_options, input_option, read_inputs, stoppable
 from modelio.errors import ModelioError
@@ -20,22 +20,11 @@ if TYPE_CHECKING:
 _ROWS = 10
 
 
-def _shapes(_context: click.Context, _option: click.Parameter, entries: Sequence[str]) -> dict[str, list[int]]:
-    shapes = {}
-    for entry in entries:
-        name, _, sizes = entry.rpartition("=")
-        parts = sizes.lower().replace("x", ",").split(",")
-        if not name or not all(part.strip().isdecimal() for part in parts):
-            raise click.BadParameter(f"{entry!r} is not NAME=DIMS, such as x=1,3,224,224.")
-        shapes[name] = list(map(int, parts))
-    return shapes
-
-
 @click.command("bench")
 @click.argument("model", type=PATH)
 @params_option
 @input_option
-@click.option("--shape", "shapes", multiple=True, callback=_shapes, metavar="NAME=DIMS", help="Of a made-up input.")
+@shape_option("Of a made-up input.")
 @click.option("--runs", type=click.IntRange(min=1), help="Timed runs.  [default: three seconds' worth]")
 @image_options
 @device_options
@@ -45,7 +34,7 @@ def command(
     model: Path,
     params: Path | None,
     inputs: tuple[str, ...],
-    shapes: dict[str, list[int]],
+    shapes: dict[str, tuple[int, ...]],
     runs: int | None,
     device: str,
     threads: int | None,
@@ -81,7 +70,7 @@ def command(
     echo_json(report) if as_json else _echo_report(report)
 
 
-def _completed(given: dict[str, Any], shapes: Mapping[str, list[int]], predictor: Predictor) -> dict[str, Any]:
+def _completed(given: dict[str, Any], shapes: Mapping[str, Sequence[int]], predictor: Predictor) -> dict[str, Any]:
     """The given feeds, and made-up values that the model accepts for the other inputs."""
     from modelio.infer.data.made_up_feeds import candidates
 
