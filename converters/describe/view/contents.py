@@ -8,16 +8,16 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from modelio.converters.describe.summary import layer_of, op_counts, parameter_totals, written_by
+from modelio.converters.describe.summary import op_counts, parameter_totals, written_by
 from modelio.converters.describe.view.folding import fold, layer_paths
 from modelio.converters.flow import flow_of
 from modelio.converters.flow.for_inference import is_training_program
-from modelio.converters.flow.graph import Flow, Step, Tensor, is_random, producers, used_by
+from modelio.converters.flow.graph import Flow, FlowValue, Step, is_random, producers, used_by
 from modelio.converters.split.cuts import possible_cuts, weight_before
 from modelio.converters.split.schedule import Schedule
 from modelio.formats.layer_names import layer_names
 from modelio.model import dtypes
-from modelio.model.pir import PirOp
+from modelio.model.ops import layer_of
 from modelio.model.program import Program
 
 MAX_CROSSING = 16  # a place that more tensors cross is not offered as a cut
@@ -30,16 +30,16 @@ _BOOKKEEPING = frozenset(
 def contents_of(program: Program, split_command: str) -> dict[str, Any]:
     flow = flow_of(program)
     steps, operands = _drawn_steps(flow)
-    numbers: dict[Tensor, int] = {}
+    numbers: dict[FlowValue, int] = {}
 
     def listed(tensors: Any) -> list[int]:
         return [numbers.setdefault(tensor, len(numbers)) for tensor in tensors]
 
     used = used_by(flow.steps, flow.outputs)
     declared = program.persistables()
-    inner = {name: Tensor(name, name, spec.dtype, spec.shape, is_param=True) for name, spec in declared.items()}
+    inner = {name: FlowValue(name, name, spec.dtype, spec.shape, is_param=True) for name, spec in declared.items()}
     weights = [[tensor.name for tensor in operands[step] if tensor.is_param] for step in steps]
-    paths = layer_paths([layer_of(step.op.attrs) for step in steps], weights, layer_names(program))
+    paths = layer_paths([layer_of(step.op) for step in steps], weights, layer_names(program))
     nodes = [{"kind": "input", "type": tensor.name, "reads": [], "writes": listed([tensor])} for tensor in flow.inputs]
     nodes += [
         {
@@ -48,7 +48,7 @@ def contents_of(program: Program, split_command: str) -> dict[str, Any]:
             "layer": "/".join(path),
             "reads": listed([*operands[step], *(inner[name] for name in step.inner_params if name in inner)]),
             "writes": listed([tensor for tensor in step.writes if tensor in used] or step.writes),
-            "attributes": _attributes(step, flow),
+            "attributes": _attributes(step),
         }
         for step, path in zip(steps, paths)
     ]
@@ -79,10 +79,10 @@ def contents_of(program: Program, split_command: str) -> dict[str, Any]:
     }
 
 
-def _drawn_steps(flow: Flow) -> tuple[list[Step], dict[Step, list[Tensor]]]:
+def _drawn_steps(flow: Flow) -> tuple[list[Step], dict[Step, list[FlowValue]]]:
     """The steps to draw, and what each reads. Constants and packed lists are shown as part of the op that uses them."""
     used, outputs = used_by(flow.steps, []), {tensor for _, tensor in flow.outputs}
-    behind: dict[Tensor, list[Tensor]] = {}  # the result of a hidden step -> what stands for it
+    behind: dict[FlowValue, list[FlowValue]] = {}  # the result of a hidden step -> what stands for it
     hidden: set[Step] = set()
     operands = {}
     for step in flow.steps:
@@ -98,7 +98,7 @@ def _drawn_steps(flow: Flow) -> tuple[list[Step], dict[Step, list[Tensor]]]:
     return list(operands), operands
 
 
-def _widths(steps: list[Step], operands: Mapping[Step, list[Tensor]]) -> list[int]:
+def _widths(steps: list[Step], operands: Mapping[Step, list[FlowValue]]) -> list[int]:
     """How many tensors are alive after each step."""
     last_use = {tensor: number for number, step in enumerate(steps) for tensor in operands[step]}
     ending = Counter(last_use[tensor] for step in steps for tensor in step.writes if tensor in last_use)
@@ -109,7 +109,7 @@ def _widths(steps: list[Step], operands: Mapping[Step, list[Tensor]]) -> list[in
     return widths
 
 
-def _cuts(flow: Flow) -> Iterator[tuple[Step, list[Tensor], list[Tensor], int]]:
+def _cuts(flow: Flow) -> Iterator[tuple[Step, list[FlowValue], list[FlowValue], int]]:
     """Each cut's last step, what crosses it, the tensors to name for just that cut, and the weights before it."""
     schedule = Schedule(flow)
     order = schedule.order(set())
@@ -138,7 +138,7 @@ def _at(name: str) -> str:
     return f"--at{'=' if name.startswith('-') else ' '}{shlex.quote(name)}"
 
 
-def _tensor(tensor: Tensor) -> dict[str, Any]:
+def _tensor(tensor: FlowValue) -> dict[str, Any]:
     entry: dict[str, Any] = {"name": tensor.name, "dtype": tensor.dtype, "shape": tensor.shape}
     if tensor.is_param:
         size = dtypes.to_numpy(tensor.dtype).itemsize if tensor.dtype else 0
@@ -149,14 +149,11 @@ def _tensor(tensor: Tensor) -> dict[str, Any]:
     return entry
 
 
-def _attributes(step: Step, flow: Flow) -> list[tuple[str, str]]:
+def _attributes(step: Step) -> list[tuple[str, str]]:
     listed = [(name, _text(attr.value)) for name, attr in sorted(step.op.attrs.items()) if name not in _BOOKKEEPING]
     if not step.has_blocks:
         return listed
-    if isinstance(step.op, PirOp):
-        inner = [op.name.partition(".")[2] for block in step.op.blocks for op in block.walk()]
-    else:
-        inner = [op.type for block in flow.blocks_under([step.op]) for op in block.ops]  # type: ignore[attr-defined]
+    inner = [op.type for op in step.inner_ops]
     return [("ops inside", ", ".join(f"{count} {name}" for name, count in Counter(inner).most_common())), *listed]
 
 
