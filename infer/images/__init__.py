@@ -1,1 +1,1 @@
-"""From image files to feeds, and from outputs to labels."""
+"""From images to feeds, and from outputs to results."""

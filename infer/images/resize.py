@@ -10,17 +10,17 @@ import math
 import numpy as np
 
 from modelio.errors import ModelioError
+from modelio.infer.images.geometry import MAX_IMAGE_PIXELS
 
 METHODS = ("nearest", "linear", "cubic", "area", "lanczos")  # in the order of OpenCV's codes
-MAX_PIXELS = 2**27
 _ONE = 2048  # OpenCV's fixed-point weights for 8-bit images
 
 _Taps = tuple[np.ndarray, np.ndarray]  # source positions and their weights, each [tap, target position]
 
 
 def check_size(height: int, width: int) -> None:
-    if height * width > MAX_PIXELS:
-        raise ModelioError(f"Preprocessing would make an image of {height}x{width}; the limit is {MAX_PIXELS} pixels.")
+    if height * width > MAX_IMAGE_PIXELS:
+        raise ModelioError(f"The image would become {height}x{width}; the limit is {MAX_IMAGE_PIXELS:,} pixels.")
 
 
 def resize(pixels: np.ndarray, size: tuple[int, int], method: str = "linear", zoom: float | None = None) -> np.ndarray:
@@ -38,9 +38,37 @@ def resize(pixels: np.ndarray, size: tuple[int, int], method: str = "linear", zo
     down, across = (_areas(*axis) if averages else _taps(*axis, method) for axis in zip(lengths, size, factors))
     if pixels.dtype == np.uint8 and len(down[0]) == 2 and not averages:
         return _blend_bytes(pixels, down, across)
-    tall = sum(pixels[rows] * weights[:, None, None] for rows, weights in zip(*down))
-    blended = np.asarray(sum(np.take(tall, columns, 1) * weights[:, None] for columns, weights in zip(*across)))
+    blended = _blend(pixels, down, across)
     return np.floor(blended + 0.5).clip(0, 255).astype("uint8") if pixels.dtype == np.uint8 else blended
+
+
+def warp(
+    pixels: np.ndarray, size: tuple[int, int], shift: tuple[float, float], zoom: tuple[float, float]
+) -> np.ndarray:
+    """Moves each pixel to `position * zoom + shift`, on black.
+
+    Rounds as `warpAffine` does in OpenCV 4.10, which PaddleX pins: positions to a 32nd of a pixel.
+    """
+    check_size(*size)
+    (top, left), (step_down, step_across) = -np.divide(shift, zoom), np.reciprocal(zoom, dtype=float)
+    rows = np.rint((np.arange(size[0]) * step_down + top) * 1024)
+    columns = np.rint(np.arange(size[1]) * step_across * 1024) + np.rint(left * 1024)
+    down, across = (_warp_taps(*axis) for axis in zip((rows, columns), pixels.shape))
+    blended = _blend(pixels, down, across)
+    return np.floor(blended + 0.5).astype("uint8") if pixels.dtype == np.uint8 else blended
+
+
+def _warp_taps(positions: np.ndarray, length: int) -> _Taps:
+    """`positions` are in 1024ths of a pixel."""
+    starts, fraction = np.divmod((positions.astype("int64") + 16) >> 5, 32)
+    cells = np.stack([starts, starts + 1])
+    weights = np.stack([32 - fraction, fraction]) * ((cells >= 0) & (cells < length)) / 32
+    return cells.clip(0, length - 1), weights.astype("float32")
+
+
+def _blend(pixels: np.ndarray, down: _Taps, across: _Taps) -> np.ndarray:
+    tall = sum(pixels[rows] * weights[:, None, None] for rows, weights in zip(*down))
+    return np.asarray(sum(np.take(tall, columns, 1) * weights[:, None] for columns, weights in zip(*across)))
 
 
 def _taps(length: int, wanted: int, factor: float, method: str) -> _Taps:

@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from modelio.cli.shared.images import lazy_feeder
 from modelio.cli.shared.options import PATH, force_option, params_option
-from modelio.cli.shared.output import safe
-from modelio.cli.shared.running import (
-    device_options,
-    fetch_options,
-    image_options,
-    input_option,
-    read_inputs,
-    stoppable,
-)
-from modelio.errors import ModelioError, ModelioWarning
+from modelio.cli.shared.running import device_options, fetch_options, image_options, input_option, stoppable
 
 if TYPE_CHECKING:
-    from modelio.infer.images.labels import Labels
-    from modelio.model.program import Program
+    from modelio.infer.images.geometry import Geometry
+    from modelio.infer.images.preprocess import ImageFeeder
+    from modelio.model.program import TensorSpec
 
 
 @click.command("run")
@@ -31,6 +25,9 @@ if TYPE_CHECKING:
 @input_option
 @fetch_options
 @click.option("--output", "-o", type=PATH, metavar="FILE.npz", help="Save the outputs by name.")
+@click.option("--json", "as_json", is_flag=True, help="Print the results as JSON, a line for each image.")
+@click.option("--draw", type=PATH, metavar="FILE.png", help="Draw the results over the image.")
+@click.option("--page", type=click.IntRange(min=0), help="One page of a TIFF file, counted from 0.")
 @image_options
 @device_options
 @force_option
@@ -42,45 +39,102 @@ def command(
     fetch: tuple[str, ...],
     loss: str | None,
     output: Path | None,
+    as_json: bool,
+    draw: Path | None,
+    page: int | None,
     device: str,
     threads: int | None,
     precision: str,
     force: bool,
     **image: Any,
 ) -> None:
-    """Run MODEL and print a digest of each output."""
-    import numpy as np
-
-    from modelio.cli.shared.digest import echo_digest
+    """Run MODEL and print a digest of each output, with the results that its yml file describes."""
+    from modelio.cli.shared.results import echo_json_lines, echo_text, optional_decoder, write_drawing
     from modelio.formats import load
-    from modelio.formats.atomic import check_destination
     from modelio.infer.data.output_files import write_outputs
+    from modelio.infer.images.results import decoder_of
     from modelio.infer.predictor import Predictor
 
-    if output:
-        if output.suffix.lower() != ".npz":
-            raise click.BadParameter("the file's name must end in .npz.", param_hint="--output")
-        check_destination(output, force)
+    wants_outputs = fetch or image["ignore_yml"]
+    if draw and wants_outputs:
+        raise click.UsageError(
+            "--draw shows what the yml file describes, so it cannot go with --fetch or --ignore-yml."
+        )
+    _check_destination(output, "--output", (".npz",), force)
+    _check_destination(draw, "--draw", (".png", ".jpg", ".jpeg"), force)
     program = load(model, params)
     predictor = Predictor(program, device, threads, fetch=fetch or None, loss=loss, precision=precision)
-    results = predictor.run(read_inputs(inputs, predictor.inputs, program, **image))
-    named = {spec.name: result for spec, result in zip(predictor.outputs, results)}
-    if output:
-        write_outputs(named, output, force)
-    labels = None if fetch or image["ignore_yml"] else _labels(program)
-    for name, result in named.items():
-        echo_digest(name, result)
-        for line in labels.describe(np.asarray(result)) if labels else ():
-            click.echo(f"  {safe(line)}")
+    decoder = None
+    if draw:
+        decoder = decoder_of(program, predictor.inputs)
+    elif not wants_outputs:
+        decoder = optional_decoder(program, predictor.inputs, for_script=as_json)
+    feeder = lazy_feeder(predictor.inputs, program, **image)
+    for fed in _each_page(inputs, predictor.inputs, feeder, page, only_one=bool(output or draw)):
+        if fed.image is None and (draw or page is not None):
+            raise click.UsageError(f"{'--draw' if draw else '--page'} needs an image file among the inputs.")
+        values = predictor.run(fed.feeds)
+        outputs = {spec.name: value for spec, value in zip(predictor.outputs, values)}
+        if output:
+            write_outputs(outputs, output, force)
+        if draw and decoder and fed.image:
+            write_drawing(decoder, decoder(values, fed.geometry), fed.image, fed.page or 0, draw, force)
+        if as_json:
+            echo_json_lines(outputs, decoder, fed.geometry, fed.page)
+        else:
+            if fed.page is not None:
+                click.echo(f"page {fed.page}")
+            echo_text(outputs, decoder, fed.geometry)
 
 
-def _labels(program: Program) -> Labels | None:
-    from modelio.infer.images.labels import read_labels
-    from modelio.infer.images.yml_file import find_yml
+def _check_destination(path: Path | None, option: str, endings: Sequence[str], force: bool) -> None:
+    from modelio.formats.atomic import check_destination
 
-    yml = find_yml(program)
-    try:
-        return read_labels(yml) if yml else None
-    except (ModelioError, OSError) as error:  # the results stand without them
-        warnings.warn(f"No labels are shown: {error}", ModelioWarning, stacklevel=1)
-        return None
+    if path:
+        if path.suffix.lower() not in endings:
+            raise click.BadParameter(f"the file's name must end in {' or '.join(endings)}.", param_hint=option)
+        check_destination(path, force)
+
+
+@dataclass
+class _Fed:
+    """One run's feeds, and the first image among them, which is the one that results are about."""
+
+    page: int | None  # None unless it was chosen, or the image has several
+    feeds: dict[str, Any] = field(default_factory=dict)
+    image: Path | None = None
+    geometry: Geometry | None = None
+    page_count: int = 1
+
+
+def _each_page(
+    entries: Sequence[str],
+    specs: Sequence[TensorSpec],
+    feeder: Callable[[], ImageFeeder],
+    chosen: int | None,
+    only_one: bool,
+) -> Iterator[_Fed]:
+    """Every page of the image, unless one is chosen, or only one can be saved."""
+    from modelio.infer.data.input_files import read_feeds
+    from modelio.infer.images.decode import page_count
+
+    wants_all = chosen is None and not only_one
+
+    def read(page: int | None) -> _Fed:
+        fed = _Fed(page)
+
+        def read_image(path: Path, name: str) -> dict[str, Any]:
+            if fed.image is not None:  # a second image, such as a mask, may have one page for all
+                return feeder()(path, name, fed.page if page_count(path) > 1 else None)
+            if wants_all and page is None and (count := page_count(path)) > 1:
+                fed.page, fed.page_count = 0, count
+            feeds, fed.geometry = feeder().prepare(path, name, fed.page)
+            fed.image = path
+            return feeds
+
+        fed.feeds = read_feeds(entries, specs, read_image)
+        return fed
+
+    first = read(chosen)
+    yield first
+    yield from map(read, range(1, first.page_count))

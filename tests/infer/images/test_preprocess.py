@@ -1,3 +1,4 @@
+import hashlib
 import pickle
 import shutil
 
@@ -8,7 +9,6 @@ from PIL import Image
 
 import modelio
 from modelio.cli import main
-from modelio.infer.images.labels import read_labels
 from modelio.infer.images.preprocess import image_feeder
 from modelio.infer.images.resize import METHODS, resize
 from tests.helpers.build import legacy_program
@@ -150,7 +150,7 @@ def test_sizes(folder, yml, size):
 @pytest.mark.parametrize(
     ("yml", "message"),
     [
-        ("Preprocess: [type: WarpAffine, type: Permute, type: Blur]", "WarpAffine, Blur"),
+        ("Preprocess: [type: Mosaic, type: Permute, type: Blur]", "Mosaic, Blur"),
         ("Preprocess: [{type: Resize, target_size: 8, mirror: true}]", "mirror"),
         ("Preprocess: [type: Resize]", "missing"),
         ("Preprocess: [{type: Resize, target_size: 99999}]", "limit"),
@@ -160,6 +160,13 @@ def test_sizes(folder, yml, size):
         ("PreProcess: {ops: [Blur]}", "form"),
         ("Preprocess: [3]", "not a preprocessing step"),
         ("Preprocess: [", "not valid YAML"),
+        ("Deploy: {Transforms: [type: Normalize]}", "form"),
+        ("PreProcess: {transform_ops: [DecodeImage: {Img_mode: BGR}]}", "Img_mode"),
+        ("Preprocess: [{type: Resize, target_size: 8, target_size: 9}]", "given twice"),
+        ("Transforms: [Normalize: null]", "not of PaddleX 1 or 2"),
+        pytest.param(
+            "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(25)), "4 MB", id="aliases"
+        ),
         pytest.param("[" * 50, "nested", id="deep"),
     ],
 )
@@ -178,10 +185,27 @@ def test_class_labels_are_printed_as_text(tmp_path):
     assert "labels 七\\x1b[2J: " in run(tmp_path, "-i", tmp_path / "seven.png").stdout
 
 
-def test_boxes_text_and_label_files(folder):
-    rows = np.float32([[0, 0.1, 0, 0, 1, 1], [1, 0.75, 1, 2, 3, 4], [-1, 0.9, 0, 0, 0, 0]])
-    assert read_labels(folder(DETECTOR) / "inference.yml").describe(rows) == ["box no: 0.75 at 1.0 2.0 3.0 4.0"]
-    path = folder("PostProcess: {name: CTCLabelDecode, character_dict: [a, '=', ~]}")
-    assert read_labels(path / "inference.yml").describe(np.eye(5)[None, [1, 1, 0, 1, 4, 2, 3]]) == ["text aa =~"]
-    (folder("PostProcess: {Topk: {class_id_map_file: ../utils/names.txt}}") / "names.txt").write_text("0 up\n1 a b\n")
-    assert read_labels(path / "inference.yml").names == ["up", "a b"]
+def test_settings_without_effect_and_merge_keys(folder):
+    yml = """usual: &usual {interp: 1, max_size: 0, resize_box: false, use_cv2: true}
+Preprocess: [{<<: *usual, type: Resize, image_shape: [16, 16], target_size: 16}]"""
+    assert_image(feeds_of(folder(yml))["x"], resize(PIXELS, (16, 16)))
+
+
+def test_paddlex_2_pads_for_a_feature_pyramid(folder):
+    yml = "{version: 2.1.0, Model: FasterRCNN, _init_params: {with_fpn: true}, Transforms: [Normalize: null]}"
+    want = np.pad((PIXELS / 255 - MEAN) / STD, [(0, 24), (0, 28), (0, 0)])
+    assert_image(feeds_of(folder(yml, name="model.yml"))["x"], want)
+
+
+def test_the_digest_tells_a_corrected_step_from_one_that_is_as_released(folder):
+    for name, is_as_released in [("PP-OCRv5_mobile_det", True), ("PP-OCRv6_tiny_det", False)]:
+        yml = f"Global: {{model_name: {name}}}\nPreProcess: {{transform_ops: [DetResizeForTest: null]}}"
+        digest = image_feeder(modelio.load(folder(yml))).digest
+        assert (digest == hashlib.sha256(yml.encode()).hexdigest()) == is_as_released
+
+
+@pytest.mark.parametrize(("width", "resized"), [(192, 120), (64, 64)])
+def test_a_line_for_the_direction_classifier_never_grows_past_its_width(folder, width, resized):
+    yml = f"PreProcess: {{transform_ops: [ClsResizeImg: {{image_shape: [3, 48, {width}]}}]}}"
+    want = np.pad(resize(PIXELS, (48, resized)) / 127.5 - 1, [(0, 0), (0, width - resized), (0, 0)])
+    assert_image(feeds_of(folder(yml))["x"], want)
