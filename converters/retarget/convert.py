@@ -24,7 +24,7 @@ def convert(model: Model, format: str) -> Program:
         raise ModelioError(f"Cannot convert to {format!r}: the formats are 'json', 'pdmodel' and 'fluid'.")
     program = as_program(model)
     if program.generation == _GENERATIONS[format]:
-        layout = program.layout if program.format == format else FileLayout()
+        layout = program.layout if program.format == format else FileLayout(side_files=program.side_files)
         return Program(program.ir.copy(), program.params.copy(), format, layout=layout)
     if not program.outputs:
         where = f"{program.path}: " if program.path else ""
@@ -35,7 +35,7 @@ def convert(model: Model, format: str) -> Program:
     with naming_the_file(program):
         canonical = normalize(for_inference(program) if is_training_program(program) else program)
         converted = from_canonical(canonical, format)
-    converted.layout = FileLayout(info=program.layout.info)
+    converted.layout = FileLayout(info=program.layout.info, side_files=program.side_files)
     return converted
 
 

@@ -20,6 +20,7 @@ class Kind(enum.Enum):
     SAFETENSORS = "a safetensors checkpoint"
     ZIP = "a zip archive"
     ARCHIVE = "a tar or gzip archive"
+    LITE = "a Paddle Lite model (.nb)"
     ONNX = "an ONNX model"
     JSON = "JSON, but not a Paddle program"
     LFS = "a Git LFS pointer"
@@ -36,6 +37,7 @@ _ADVICE = {
     Kind.EMPTY: " Download or save it again.",
     Kind.ARCHIVE: " Unpack it first.",
     Kind.ZIP: " If it holds a model, unpack it first.",
+    Kind.LITE: " Only Paddle Lite runs that. Use the inference model from which its `opt` tool made it.",
 }
 
 
@@ -51,6 +53,9 @@ def sniff(path: Path) -> Kind:
         return Kind.SAFETENSORS
     if not head[:4].strip(b"\0"):
         return Kind.TENSORS
+    # A format number, the version of `opt` in 16 bytes, and the size of the program in 8.
+    if re.match(rb"[\0-\x02]\0[\w.-]{4}.{16}\0{4}", head, re.DOTALL):
+        return Kind.LITE
     # A ProgramDesc starts with a newline's byte, so it must be told from text first: by its root block's header.
     if re.match(rb"\n[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10", head):
         return Kind.DESC

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,7 @@ class FileLayout:
     weights_file: str | None = "__params__"  # in a 1.x folder; None is a file per variable
     info: bytes | None = None  # the content of .pdiparams.info
     optimizer_state: frozenset[str] | None = None  # of a training program: what its .pdopt held
+    side_files: Mapping[str, bytes] = field(default_factory=dict, hash=False, repr=False)  # such as inference.yml
 
 
 Layout = FileLayout
@@ -83,6 +84,11 @@ class Program:
     @property
     def outputs(self) -> list[TensorSpec]:
         return _specs(self.ir.outputs())
+
+    @property
+    def side_files(self) -> Mapping[str, bytes]:
+        """The settings and label files that lay beside the model, by name. `save` writes them beside the copy."""
+        return self.layout.side_files
 
     def persistables(self) -> dict[str, TensorSpec]:
         """The variables that the weights must hold, as the program declares them, in the weights file's order."""
