@@ -5,22 +5,26 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import os
+import signal
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from modelio.errors import ModelioError, ModelioWarning, suggest
+from modelio.extras import needed
 from modelio.formats import Model, as_program
+from modelio.infer.batch.batching import fixed_batch
 from modelio.infer.batch.folder import LAYOUT_VERSION, BatchResult, OutputFolder, model_digest
 from modelio.infer.batch.listing import kind_of, list_files
 from modelio.infer.batch.reader import Reader, Source, image_reader, parts_of, sample_of
 from modelio.infer.batch.results import FORMATS, PartFile
-from modelio.infer.batch.rows import Piece, needed
-from modelio.infer.batch.trial import try_rows
-from modelio.infer.batch.worker import Job, Worker
+from modelio.infer.batch.trial import Trial, try_rows
+from modelio.infer.batch.worker import Job, Worker, no_progress
 from modelio.infer.images.preprocess import ImageOptions
+from modelio.infer.ort.interrupts import interruptible
 from modelio.infer.predictor import Predictor
 from modelio.model.program import Program, fetch_names
 
@@ -58,7 +62,7 @@ def batch(
     listing = list_files(entries, Path(output))
     format = format or ("parquet" if all(kind_of(name) == "parquet" for name in listing.names) else "npz")
     if format == "parquet":
-        needed("pyarrow.parquet", "parquet")
+        needed("pyarrow.parquet", "parquet", "Writing Parquet")
     if unknown := sorted(image_options.keys() - {field.name for field in dataclasses.fields(ImageOptions)}):
         raise TypeError(f"batch() got an unexpected keyword argument {unknown[0]!r}")
     image_options = {name: value for name, value in vars(ImageOptions(**image_options)).items() if value}
@@ -83,20 +87,29 @@ def batch(
             from modelio.infer.batch import cluster
 
             stack.enter_context(cluster.connected(ray))
+        stack.enter_context(_stoppable())
         reader = stack.enter_context(closing(Reader(source, program)))
-        pieces = reader.pieces(listing.names)
+        pieces = reader.pieces(listing)
         total = sum(piece.size for piece in pieces)
         # With Ray, this one only makes the trial, on a machine that may have no GPU.
         predictor = Predictor(program, **(options if ray is None else {"fetch": fetched, "device": "cpu"}))  # type: ignore[arg-type]
-        record = folder.earlier_job(identity, overwrite) or _new_record(predictor, reader, pieces, per_file) | identity
+        is_new = folder.earlier_job(identity, overwrite) is None
+        if is_new:
+            reader.verify(pieces)
+        sample = itertools.chain.from_iterable(reader.rows(part, []) for part in sample_of(pieces))
+        trial = try_rows(predictor, sample, per_file=per_file)
         stack.enter_context(folder.claimed())
-        folder.begin(record, is_new=folder.earlier_job(identity, overwrite) is None)
-        if record["alone_because"] and not per_file:
-            message = f"Each row runs alone and keeps its whole outputs: {record['alone_because']}."
-            warnings.warn(message, ModelioWarning, stacklevel=2)
-        job = Job(source, not record["alone_because"], int(batch_size or record["batch_size"]), format)
-        parts = [part for part in parts_of(pieces, record["part_rows"]) if not folder.has(part)]
-        resumed = total - sum(part.size for part in parts)
+        earlier = folder.earlier_job(identity | {"rows": total}, overwrite)
+        record = earlier or _new_record(trial, predictor, total) | identity
+        folder.begin(record, is_new=earlier is None)
+        parts = list(parts_of(pieces, record["part_rows"]))
+        left = [part for part in parts if not folder.has(part)]
+        resumed = total - sum(part.size for part in left)
+        if not is_new:
+            unread = {piece.name for part in left for piece in part.pieces}
+            reader.verify(piece for piece in pieces if piece.name in unread)
+        size = _rows_per_run(predictor, record, int(batch_size or record["batch_size"]), resumed)
+        job = Job(source, not record["alone_because"], size, format, trial.good_row)
         advance = stack.enter_context(_progress_bar(total, resumed, progress))
 
         def deliver(part: PartFile) -> None:
@@ -104,11 +117,11 @@ def batch(
             advance(part.size)
 
         if ray is None:
-            stack.enter_context(closing(Worker(job, predictor))).run(parts, folder.write, advance)
-        elif parts:
+            stack.enter_context(closing(Worker(job, predictor))).run(left, folder.write, advance)
+        elif left:
             del predictor
-            cluster.run_on_ray(job, program, options, parts, deliver)
-        return folder.finish(total, resumed)
+            cluster.run_on_ray(job, program, options, left, deliver)
+        return folder.finish(parts, resumed)
 
 
 def _checked(inputs: Any, output: Any, form: str | None, **counts: Any) -> list[str]:
@@ -132,28 +145,58 @@ def _check_model(program: Program, columns: Mapping[str, str]) -> None:
             raise ModelioError(f"The model has no input {name!r}; its inputs are {names}.{suggest(name, names)}")
 
 
-def _new_record(predictor: Predictor, reader: Reader, pieces: Sequence[Piece], per_file: bool) -> dict[str, Any]:
+def _new_record(trial: Trial, predictor: Predictor, total: int) -> dict[str, Any]:
     """What the first run settles, and every later one keeps to."""
-    rows = itertools.chain.from_iterable(reader.rows(part, []) for part in sample_of(pieces))
-    findings = try_rows(predictor, rows, per_file=per_file)
-    total = sum(piece.size for piece in pieces)
     return {
         "rows": total,
         "outputs": [spec.name for spec in predictor.outputs],
-        "alone_because": findings.alone_because,
-        "part_rows": findings.part_rows(total),
-        "batch_size": findings.batch_size(),
+        "alone_because": trial.alone_because,
+        "part_rows": trial.part_rows(total),
+        "batch_size": trial.batch_size(),
+        "proof_required": True,  # 0.1.0 let rows share a batch on the trial's word alone
     }
 
 
+def _rows_per_run(predictor: Predictor, record: Mapping[str, Any], wanted: int, resumed: int) -> int:
+    """Rows share a batch only if the trial agreed, and the graph proves that they cannot affect one another."""
+    if record["alone_because"]:
+        if not record["per_file"]:
+            message = f"Each row runs alone and keeps its whole outputs: {record['alone_because']}."
+            warnings.warn(message, ModelioWarning, stacklevel=3)
+        return 1
+    fixed = fixed_batch(predictor.inputs)
+    if (fixed or wanted) == 1:
+        return 1
+    from modelio.converters.onnx.pipeline import lower_program
+    from modelio.infer.batch.independence import why_rows_may_mix
+
+    cause = why_rows_may_mix(lower_program(predictor.program, record["fetch"]).graph, fixed)
+    if not cause:
+        return fixed or wanted
+    message = f"Each row runs alone: {cause}."
+    if resumed and not record.get("proof_required"):
+        message += f" The {resumed:,} rows of the earlier run shared batches; --force (overwrite=True) runs them again."
+    warnings.warn(message, ModelioWarning, stacklevel=3)
+    return 1
+
+
+def _stoppable() -> AbstractContextManager[None]:
+    """Lets Ctrl-C end a run of the model, unless an event loop is using the process's one wake-up socket."""
+    if threading.current_thread() is not threading.main_thread():
+        return nullcontext()
+    in_use = signal.set_wakeup_fd(-1)
+    signal.set_wakeup_fd(in_use)
+    return interruptible() if in_use == -1 else nullcontext()
+
+
 @contextmanager
-def _progress_bar(total: int, done: int, wanted: bool) -> Iterator[Callable[[int], Any]]:
+def _progress_bar(total: int, done: int, wanted: bool) -> Iterator[Callable[[int], object]]:
     from rich import progress
     from rich.console import Console
 
     console = Console(stderr=True)
     if not wanted or not (console.is_terminal or console.is_jupyter):
-        yield int
+        yield no_progress
         return
     columns = (progress.BarColumn(), progress.MofNCompleteColumn(), "rows", progress.TimeRemainingColumn())
     with progress.Progress(*columns, console=console, transient=True, refresh_per_second=4) as bar:

@@ -77,16 +77,19 @@ class ArrayTable:
     """An array file whose first axis counts rows. `count` is None if the file is a single row instead."""
 
     def __init__(self, path: Path, specs: Sequence[TensorSpec]) -> None:
+        self._archive: zipfile.ZipFile | None = None
+        self._members: dict[TensorSpec, zipfile.ZipInfo] = {}
         with ExitStack() as files:
             file = files.enter_context(open(path, "rb"))
             is_archive = file.read(2) == b"PK"
             file.seek(0)
             if is_archive:
-                archive = files.enter_context(zipfile.ZipFile(file))
+                self._archive = archive = files.enter_context(zipfile.ZipFile(file))
                 members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+                self._members = {spec: members[key] for spec, key in _keys(list(members), specs).items()}
                 self._columns = {
-                    spec: _Column(files.enter_context(_open(path, archive, members[key])), members[key].file_size)
-                    for spec, key in _keys(list(members), specs).items()
+                    spec: _Column(files.enter_context(_open(path, archive, member)), member.file_size)
+                    for spec, member in self._members.items()
                 }
             else:
                 self._columns = {spec: _Column(file, os.fstat(file.fileno()).st_size) for spec in _keys([""], specs)}
@@ -97,7 +100,18 @@ class ArrayTable:
         }
         self.count: int | None = lengths.pop() if len(lengths) == 1 else None
 
+    def verify(self) -> None:
+        """Raise unless the checksums of a .npz hold. Each covers a whole array, so it cannot tell which row is bad."""
+        if self._archive is None:
+            return
+        for member in self._members.values():
+            with self._archive.open(member) as stream:
+                while stream.read(CHUNK_BYTES):
+                    pass
+
     def read(self, rows: range, position: int, ids: list[str]) -> Iterator[Rows | Failure]:  # noqa: ARG002
+        if self.count == 1 and any(map(_is_read_in_place, self._members.values())):
+            self.verify()  # zipfile does so for the others, on reaching their end
         step = power_of_two(CHUNK_BYTES // (sum(column.row_bytes for column in self._columns.values()) or 1), 4096)
         for done in range(0, len(rows), step):
             count = min(step, len(rows) - done)
@@ -105,10 +119,14 @@ class ArrayTable:
             yield Rows(np.arange(count) + position + done, values)
 
 
+def _is_read_in_place(member: zipfile.ZipInfo) -> bool:
+    """zipfile seeks by reading all that lies between, which every worker of a cluster would then do."""
+    return member.compress_type == zipfile.ZIP_STORED and member.file_size > 16 * CHUNK_BYTES
+
+
 def _open(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
-    if member.compress_type != zipfile.ZIP_STORED or member.file_size <= 16 * CHUNK_BYTES:
+    if not _is_read_in_place(member):
         return archive.open(member)
-    # zipfile seeks by reading all that lies between, which every worker of a cluster would then do.
     file = open(path, "rb")  # noqa: SIM115
     file.seek(member.header_offset + 26)
     file.seek(sum(struct.unpack("<HH", file.read(4))), os.SEEK_CUR)  # the lengths of the name and the extra field

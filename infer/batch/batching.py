@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from modelio.errors import ModelioError
+from modelio.errors import FormatError, ModelioError
+from modelio.infer.batch.faults import stopped
 from modelio.infer.batch.rows import Failure, Rows, stacked
 from modelio.infer.data.output_files import as_arrays
 from modelio.infer.predictor import Predictor
@@ -61,19 +62,33 @@ class RowRunner:
     names: Sequence[str]
     fixed: int | None
     by_row: bool
+    good_row: Rows | None  # one that is known to run
 
     @classmethod
-    def of(cls, predictor: Predictor, by_row: bool) -> RowRunner:
-        return cls(predictor, [spec.name for spec in predictor.outputs], fixed_batch(predictor.inputs), by_row)
+    def of(cls, predictor: Predictor, by_row: bool, good_row: Rows | None = None) -> RowRunner:
+        names = [spec.name for spec in predictor.outputs]
+        return cls(predictor, names, fixed_batch(predictor.inputs), by_row, good_row)
 
     def run(self, rows: Rows) -> list[Rows | Failure]:
         """When a batch fails, its halves are tried, down to the rows that are at fault."""
         try:
             return [self.outputs(rows)]
+        except FormatError as error:  # the weights' file was rewritten
+            raise stopped(error) from None
         except ModelioError as error:
             if len(rows) == 1:
+                self._require_working_model()
                 return [Failure(int(rows.positions[0]), str(error))]
         return self.run(rows[: len(rows) // 2]) + self.run(rows[len(rows) // 2 :])
+
+    def _require_working_model(self) -> None:
+        """A row is at fault only if the model still runs another: a lost GPU, for one, fails them all."""
+        if self.good_row is None:
+            return
+        try:
+            self.outputs(self.good_row)
+        except ModelioError as error:
+            raise stopped(f"The model fails on a row that it ran before: {error}") from None
 
     def outputs(self, rows: Rows) -> Rows:
         feeds, count = rows.values, len(rows)
@@ -86,6 +101,7 @@ class RowRunner:
             feeds = {name: value[filled] for name, value in feeds.items()}
         outputs = dict(zip(self.names, self.predictor.run(feeds)))
         for name, value in outputs.items():
-            if type(value) is not np.ndarray or value.shape[:1] != (fed,) or count < fed and feeds is rows.values:
+            is_short = count < fed and feeds is rows.values
+            if type(value) is not np.ndarray or value.shape[:1] != (fed,) or is_short:
                 raise ModelioError(f"Output {name!r} has shape {list(value.shape)}: not one row for each row fed.")
         return Rows(rows.positions, outputs if count == fed else {name: v[:count] for name, v in outputs.items()})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import inspect
+import collections
 import logging
 import os
 import pickle
@@ -16,9 +16,11 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from modelio.errors import ModelioError
+from modelio.extras import needed
 from modelio.formats import load, write_program
+from modelio.infer.batch.faults import stopped
 from modelio.infer.batch.results import PartFile
-from modelio.infer.batch.rows import Part, needed
+from modelio.infer.batch.rows import Part
 from modelio.infer.batch.worker import Job, Worker
 from modelio.infer.predictor import Predictor
 from modelio.model.program import Program
@@ -76,9 +78,20 @@ def connected(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
+class _Tries:
+    """Counts the starts of each part, since Ray Data has no lasting option to limit them."""
+
+    def __init__(self) -> None:
+        self._counts: collections.Counter[int] = collections.Counter()
+
+    def begin(self, number: int) -> int:
+        self._counts[number] += 1
+        return self._counts[number]
+
+
 class _Actor:
-    def __init__(self, shipment: list[Any]) -> None:
-        self._shipment = shipment[0]
+    def __init__(self, shared: list[Any]) -> None:
+        self._shipment, self._tries = shared
         self._worker: Worker | None = None
 
     def _start(self) -> Worker:
@@ -94,8 +107,12 @@ class _Actor:
     def __call__(self, table: Any) -> Any:
         made: list[PartFile | ModelioError] = []
         try:
+            parts = [pickle.loads(part) for part in table.column("part").to_pylist()]
+            for part in parts:
+                if ray.get(self._tries.begin.remote(part.number)) > _TRIES:
+                    raise stopped(f"A worker died {_TRIES} times on part {part.number}, perhaps for lack of memory")
             self._worker = self._worker or self._start()
-            self._worker.run(map(pickle.loads, table.column("part").to_pylist()), made.append)
+            self._worker.run(parts, made.append)
         except ModelioError as error:  # as data, so that it reaches the user without Ray's traceback
             made.append(ModelioError(str(error)))
         return pa.table({"made": pa.array([pickle.dumps(item) for item in made], pa.large_binary())})
@@ -123,19 +140,19 @@ def run_on_ray(
     pool = pool_for(nodes, device, options["threads"])
     options = {**options, "device": device if pool.gpus else "cpu", "threads": pool.cores or 1}
     shipment = ray.put((job, options, *_model_files(program)))
+    tries = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(_Tries).remote()
     size, left = min(pool.size, len(parts)), {part.number for part in parts}
     try:
         with _quiet():
             tasks = ray.data.from_arrow([pa.table({"part": [pickle.dumps(part)]}) for part in parts])
             made = tasks.map_batches(
                 _Actor,
-                fn_constructor_args=([shipment],),
+                fn_constructor_args=([shipment, tries],),
                 batch_size=1,
                 batch_format="pyarrow",
                 compute=ray.data.ActorPoolStrategy(min_size=1, max_size=size, initial_size=size),
                 num_cpus=pool.cores,
                 num_gpus=pool.gpus,
-                **_retry_limit(),
             )
             for table in made.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
                 for item in map(pickle.loads, table.column("made").to_pylist()):
@@ -149,12 +166,6 @@ def run_on_ray(
         raise ModelioError(f"The job failed on Ray: {''.join(cause)} Run it again to go on from here.") from error
     if left:
         raise ModelioError(f"Ray did not return {len(left)} part(s). Run the job again to go on from here.")
-
-
-def _retry_limit() -> dict[str, int]:
-    """Ray has announced that it will stop taking this option."""
-    takes_it = "ray_remote_args" in inspect.signature(ray.data.Dataset.map_batches).parameters
-    return {"max_task_retries": _TRIES - 1} if takes_it else {}
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +20,7 @@ from modelio.errors import ModelioError
 from modelio.formats.atomic import write_bytes
 from modelio.formats.writing import program_bytes
 from modelio.infer.batch import results
+from modelio.infer.batch.faults import stopped
 from modelio.infer.batch.rows import Part
 from modelio.model.program import Program
 
@@ -54,11 +55,15 @@ def _parts_in(folder: Path) -> list[Path]:
 
 def _errors_in(folder: Path) -> Iterator[tuple[str, str]]:
     for path in _parts_in(folder / ERRORS_FOLDER):
-        try:
-            entries = [json.loads(line) for line in path.read_bytes().splitlines()]
-            yield from [(entry["id"], entry["error"]) for entry in entries]
-        except (ValueError, KeyError, TypeError):
-            raise ModelioError(f"{path} is damaged. Delete it and the part of its number, and run again.") from None
+        yield from _failures_in(path)
+
+
+def _failures_in(path: Path) -> list[tuple[str, str]]:
+    try:
+        entries = [json.loads(line) for line in path.read_bytes().splitlines()]
+        return [(entry["id"], entry["error"]) for entry in entries]
+    except (ValueError, KeyError, TypeError):
+        raise ModelioError(f"{path} is damaged. Run the job again.") from None
 
 
 def model_digest(program: Program) -> str:
@@ -88,7 +93,7 @@ class OutputFolder:
         try:
             record = json.loads((self.path / JOB_FILE).read_bytes())
             changed = [key for key, value in json.loads(json.dumps(identity)).items() if record.get(key) != value]
-            is_whole = record["part_rows"] >= 1 and {"alone_because", "batch_size", "outputs"} <= record.keys()
+            is_whole = record["part_rows"] >= 1 and {"alone_because", "batch_size", "rows"} <= record.keys()
         except (ValueError, KeyError, TypeError, AttributeError):
             is_whole = False
         if not is_whole:
@@ -138,11 +143,18 @@ class OutputFolder:
 
     def has(self, part: Part) -> bool:
         """A part in which every row failed has no file, so it is tried again: its disk may have been away."""
-        return self._files(part.number)[0].exists()
+        path, errors = self._files(part.number)
+        if not path.exists() or (count := results.count_rows(path)) is None:
+            return False
+        try:
+            return count + len(_failures_in(errors) if errors.exists() else []) == part.size
+        except ModelioError:
+            return False
 
     def write(self, part: results.PartFile) -> None:
         """The results come last, since they are what marks a part as done."""
         path, errors = self._files(part.number)
+        path.unlink(missing_ok=True)
         if part.errors:
             write_bytes(errors, part.errors, overwrite=True)
         else:
@@ -150,7 +162,14 @@ class OutputFolder:
         if part.results:
             write_bytes(path, part.results, overwrite=True)
 
-    def finish(self, rows: int, resumed: int) -> BatchResult:
+    def finish(self, parts: Sequence[Part], resumed: int) -> BatchResult:
+        """`parts` are all of the job's."""
+        for part in parts:
+            path, errors = self._files(part.number)
+            has_results = path.exists() and path.stat().st_size > 0
+            if not has_results and not (errors.exists() and len(_failures_in(errors)) == part.size):
+                raise stopped(f"{path} was emptied or removed while the job ran")
+        rows = sum(part.size for part in parts)
         with suppress(OSError):
             (self.path / ERRORS_FOLDER).rmdir()
         write_bytes(self.path / SUCCESS_FILE, b"", overwrite=True)

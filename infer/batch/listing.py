@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from modelio.errors import ModelioError, ModelioWarning
+from modelio.infer.batch.rows import Stamp
 
 _KINDS = {".npy": "array", ".npz": "array", ".parquet": "parquet", ".pq": "parquet"} | dict.fromkeys(
     ".png .jpg .jpeg .jpe .jfif .bmp .tif .tiff .webp .gif .ppm .pgm .pbm .pnm".split(), "image"
@@ -21,17 +22,22 @@ _KINDS = {".npy": "array", ".npz": "array", ".parquet": "parquet", ".pq": "parqu
 class Listing(NamedTuple):
     root: Path
     names: list[str]  # from the root, with forward slashes, sorted
+    stamps: list[Stamp]
 
     def fingerprint(self) -> str:
         """Changes when a file comes, goes or is written to."""
         digest = hashlib.sha256()
-        for name in self.names:
-            try:
-                status = os.stat(os.path.join(self.root, name))
-                digest.update(ascii((name, status.st_size, status.st_mtime_ns)).encode())
-            except OSError:
-                digest.update(ascii(name).encode())
+        for name, stamp in zip(self.names, self.stamps):
+            digest.update(ascii((name, *stamp) if stamp else name).encode())
         return digest.hexdigest()
+
+
+def stamp_of(path: str | Path) -> Stamp:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
 
 
 def kind_of(name: str) -> str | None:
@@ -70,7 +76,8 @@ def list_files(inputs: Sequence[str], output: Path) -> Listing:
     except ValueError:
         raise ModelioError("The inputs of one job must be on one drive.") from None
     start = len(os.path.join(root, ""))
-    return Listing(Path(root), sorted(path[start:].replace(os.sep, "/") for path in files))
+    names = sorted(path[start:].replace(os.sep, "/") for path in files)
+    return Listing(Path(root), names, [stamp_of(os.path.join(root, name)) for name in names])
 
 
 def _is_special(path: str) -> bool:

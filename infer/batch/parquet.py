@@ -5,24 +5,24 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
+import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from modelio.errors import ModelioError, suggest
+from modelio.extras import needed
 from modelio.infer.batch.arrays import CHUNK_BYTES, READ_ERRORS
-from modelio.infer.batch.rows import Failure, Rows, as_feed, needed, one_row, power_of_two
+from modelio.infer.batch.faults import JobStopped, require_own_fault
+from modelio.infer.batch.rows import Failure, Rows, as_feed, one_row, power_of_two
 from modelio.model.program import TensorSpec
 
 pa = needed("pyarrow", "parquet")
 pq = needed("pyarrow.parquet", "parquet")
-
-
-class MissingColumnError(ModelioError):
-    """A fault of the job's options, which no row is to blame for."""
 
 
 class ParquetTable:
@@ -34,12 +34,15 @@ class ParquetTable:
         id_column: str | None,
         read_image: Callable[[Path], dict[str, Any]],
     ) -> None:
-        try:
-            self._file = pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False)
-        except pa.ArrowException as error:
-            raise ValueError(str(error)) from None
-        self.close, self._id_column, self._read_image = self._file.close, id_column, read_image
-        self._columns = _columns_for(specs, self._file.schema_arrow, columns, id_column, path)
+        with ExitStack() as files:
+            file = files.enter_context(_opened(path))
+            try:
+                self._file = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
+            except pa.ArrowException as error:
+                raise ValueError(str(error)) from None
+            self._columns = _columns_for(specs, self._file.schema_arrow, columns, id_column, path)
+            self.close = files.pop_all().close
+        self._name, self._id_column, self._read_image = path.name, id_column, read_image
         groups = [self._file.metadata.row_group(number) for number in range(self._file.num_row_groups)]
         self._starts = [0, *itertools.accumulate(group.num_rows for group in groups)]
         self.count: int | None = self._starts[-1]
@@ -60,6 +63,7 @@ class ParquetTable:
             try:
                 batch = self._from(row, group)[: rows.stop - row]
             except (pa.ArrowException, StopIteration, OSError) as error:
+                require_own_fault(error, self._name)
                 count, self._held = min(self._starts[group + 1], rows.stop) - row, range(0)
                 yield from (Failure(here + n, f"Row group {group} is damaged: {error}") for n in range(count))
                 row += count
@@ -98,6 +102,7 @@ class ParquetTable:
                     position + row, self._row({spec: cells[row : row + 1] for spec, cells in columns.items()})
                 )
             except READ_ERRORS as error:
+                require_own_fault(error, self._name)
                 yield Failure(position + row, str(error))
 
     def _row(self, cells: Mapping[TensorSpec, Any]) -> dict[str, Any]:
@@ -126,19 +131,24 @@ class ParquetTable:
                 raise ModelioError(str(error).replace(str(path), f"The value in column {column!r}")) from None
 
 
+def _opened(path: Path) -> Any:
+    """By its bytes, since Arrow takes a path as text only if it is UTF-8."""
+    return pa.OSFile(os.fsencode(path))
+
+
 def _columns_for(
     specs: Sequence[TensorSpec], schema: Any, columns: Mapping[str, str], id_column: str | None, path: Path
 ) -> dict[TensorSpec, str]:
     names = schema.names
     for name in [*columns.values(), *filter(None, [id_column])]:
         if name not in names:
-            raise MissingColumnError(f"{path} has no column {name!r}, only {names}.{suggest(name, names)}")
+            raise JobStopped(f"{path} has no column {name!r}, only {names}.{suggest(name, names)}")
     found = {spec: name for spec in specs if (name := columns.get(spec.name, spec.name)) in names}
     others = [name for name in names if name != id_column]
     if not found and len(specs) == len(others) == 1:
         return {specs[0]: others[0]}
     if not found:
-        raise MissingColumnError(
+        raise JobStopped(
             f"{path} has no column {specs[0].name!r}, only {names}. "
             f"Say which one feeds that input with --column {specs[0].name}=COLUMN."
         )
@@ -192,7 +202,7 @@ def encode(ids: Sequence[str], outputs: Mapping[str, np.ndarray | list[np.ndarra
             raise ModelioError(f"Parquet cannot hold {name!r}, which is complex or varies in rank. Use --format npz.")
         columns[name] = pa.chunked_array([_nested(group) for group in groups])
     sink = pa.BufferOutputStream()
-    pq.write_table(pa.table(columns), sink, use_dictionary=False)
+    pq.write_table(pa.table(columns), sink, use_dictionary=False, write_page_checksum=True)
     return bytes(sink.getvalue())
 
 
@@ -203,8 +213,20 @@ def _nested(rows: np.ndarray) -> Any:
     return column
 
 
+def _whole_table(path: Path) -> Any:
+    with _opened(path) as file:
+        try:
+            return pq.ParquetFile(file, page_checksum_verification=True).read()
+        except pa.ArrowException as error:
+            raise ValueError(str(error)) from None
+
+
+def count_rows(path: Path) -> int:
+    return len(_whole_table(path))
+
+
 def decode(path: Path) -> tuple[list[str], dict[str, Any]]:
-    table = pq.read_table(path)
+    table = _whole_table(path)
     columns = {name: table.column(name).combine_chunks() for name in table.column_names if name != "id"}
     rows = {name: [_dense(cells[n : n + 1])[0] for n in range(len(cells))] for name, cells in columns.items()}
     return table.column("id").to_pylist(), rows

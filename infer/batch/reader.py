@@ -11,11 +11,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from modelio.errors import ModelioError
 from modelio.infer.batch.arrays import READ_ERRORS, ArrayTable, read_row
-from modelio.infer.batch.listing import kind_of
+from modelio.infer.batch.faults import JobStopped, require_own_fault, stopped
+from modelio.infer.batch.listing import Listing, kind_of, stamp_of
 from modelio.infer.batch.rows import Failure, Part, Piece, Rows, one_row
 from modelio.infer.images.preprocess import ImageFeeder, image_feeder, image_input
 from modelio.model.program import Program
@@ -63,33 +64,36 @@ class Reader:
             self._table[1].close()
         self._table = None
 
-    def pieces(self, names: Iterable[str]) -> list[Piece]:
+    def pieces(self, listing: Listing) -> list[Piece]:
         """Each file with its rows. One that cannot be opened is a single row, which fails when it is read."""
         pieces = []
-        for name in names:
+        for name, stamp in zip(listing.names, listing.stamps):
             kind, count = kind_of(name), None
             if kind == "image" and isinstance(self._source.read_image, str):
                 raise ModelioError(self._source.read_image)
-            if kind == "parquet":
-                count = self._parquet_count(name)
-            elif kind == "array" and not self._source.per_file:
-                count = self._count(name, ())
-            pieces.append(Piece(name, None if count is None else range(count)))
+            if kind == "parquet" or (kind == "array" and not self._source.per_file):
+                count = self._count(name)
+            pieces.append(Piece(name, None if count is None else range(count), stamp))
         self.close()
         return pieces
 
-    def _parquet_count(self, name: str) -> int | None:
-        from modelio.infer.batch.parquet import MissingColumnError
-
-        return self._count(name, (MissingColumnError,))
-
-    def _count(self, name: str, fatal: tuple[type[Exception], ...]) -> int | None:
+    def _count(self, name: str) -> int | None:
         try:
             return self._open(name).count
         except READ_ERRORS as error:
-            if isinstance(error, fatal):
-                raise
+            require_own_fault(error, name)
             return None
+
+    def verify(self, pieces: Iterable[Piece]) -> None:
+        """Check each .npz of several rows before any is run, since its checksum comes only after the last."""
+        for name in (piece.name for piece in pieces if piece.size > 1 and kind_of(piece.name) == "array"):
+            try:
+                cast(ArrayTable, self._open(name)).verify()
+            except READ_ERRORS as error:
+                require_own_fault(error, name)
+                path = self._source.root / name
+                raise JobStopped(f"{path} is damaged ({error}). Restore it, or take it out of the inputs.") from None
+        self.close()
 
     def _open(self, name: str) -> ArrayTable | ParquetTable:
         if self._table is None or self._table[0] != name:
@@ -113,49 +117,62 @@ class Reader:
         """Every row of a part once, in order. `ids` is filled with their ids."""
         with ThreadPoolExecutor(_DECODERS, "modelio-decode") as pool:
             decoding: deque[Future[Rows | Failure]] = deque()
-            for name, rows in part.pieces:
-                position, label = len(ids), name.encode(errors="backslashreplace").decode()
-                ids += [label] if rows is None else [f"{label}#{row}" for row in rows]
-                is_image = kind_of(name) == "image"
+            for piece in part.pieces:
+                position, label = len(ids), piece.name.encode(errors="backslashreplace").decode()
+                ids += [label] if piece.rows is None else [f"{label}#{row}" for row in piece.rows]
+                is_image = kind_of(piece.name) == "image"
                 while len(decoding) > (2 * _DECODERS if is_image else 0):
                     yield decoding.popleft().result()
-                if rows is not None:
-                    yield from self._table_rows(name, rows, position, ids)
+                if piece.rows is not None:
+                    yield from self._table_rows(piece.name, piece.rows, position, ids)
+                    self._require_unchanged(piece)
                 elif is_image:
-                    decoding.append(pool.submit(self._file_row, name, position))
+                    decoding.append(pool.submit(self._file_row, piece, position))
                 else:
-                    yield self._file_row(name, position)
+                    yield self._file_row(piece, position)
             yield from (future.result() for future in decoding)
 
+    def _require_unchanged(self, piece: Piece) -> None:
+        path = self._source.root / piece.name
+        if (stamp := stamp_of(path)) != piece.stamp:
+            raise stopped(f"{path} {'changed' if stamp else 'went missing'} after the job began")
+
     def _table_rows(self, name: str, rows: range, position: int, ids: list[str]) -> Iterator[Rows | Failure]:
-        end = position + len(rows)
+        is_only_row = False
         try:
-            for item in self._open(name).read(rows, position, ids):
-                position += len(item) if isinstance(item, Rows) else 1
-                yield item
+            table = self._open(name)
+            is_only_row = table.count == 1
+            yield from table.read(rows, position, ids)
         except READ_ERRORS as error:
             self.close()
-            yield from (Failure(unread, f"Cannot read {name}: {error}") for unread in range(position, end))
+            require_own_fault(error, name)
+            if not is_only_row:
+                raise stopped(f"Cannot read {self._source.root / name}: {error}") from None
+            yield Failure(position, f"Cannot read {name}: {error}")
 
-    def _file_row(self, name: str, position: int) -> Rows | Failure:
-        path, kind = self._source.root / name, kind_of(name)
+    def _file_row(self, piece: Piece, position: int) -> Rows | Failure:
+        path, kind = self._source.root / piece.name, kind_of(piece.name)
         read = functools.partial(read_row, specs=self._specs) if kind == "array" else self._image
+        row: Rows | Failure
         try:
             if kind == "parquet":
-                self._open(name)
-                raise ModelioError("It changed after the job began.")
-            return one_row(position, read(path))
+                self._open(piece.name)  # to learn why it could not be opened
+                raise stopped(f"{path} could not be opened when the job began")
+            row = one_row(position, read(path))
         except READ_ERRORS as error:
+            require_own_fault(error, piece.name)
             is_named = isinstance(error, ModelioError) and kind != "parquet"
-            return Failure(position, str(error) if is_named else f"Cannot read {path}: {error}")
+            row = Failure(position, str(error) if is_named else f"Cannot read {path}: {error}")
+        self._require_unchanged(piece)
+        return row
 
 
 def sample_of(pieces: Sequence[Piece]) -> Iterator[Part]:
     """The first rows, and then single ones from all over, for a data set that starts with bad ones."""
     total = sum(piece.size for piece in pieces)
     yield from itertools.islice(parts_of(pieces, _SAMPLE_ROWS), 1)
-    for number, ((name, rows), *_) in parts_of(pieces, total // (4 * _SAMPLE_ROWS) + 1):
-        yield Part(number, [Piece(name, rows and rows[:1])])
+    for number, (piece, *_) in parts_of(pieces, total // (4 * _SAMPLE_ROWS) + 1):
+        yield Part(number, [piece._replace(rows=piece.rows and piece.rows[:1])])
 
 
 def parts_of(pieces: Sequence[Piece], size: int) -> Iterator[Part]:
@@ -164,7 +181,7 @@ def parts_of(pieces: Sequence[Piece], size: int) -> Iterator[Part]:
     for piece in pieces:
         done = 0
         while done < piece.size:
-            taken = piece if piece.rows is None else Piece(piece.name, piece.rows[done : done + room])
+            taken = piece if piece.rows is None else piece._replace(rows=piece.rows[done : done + room])
             part.pieces.append(taken)
             done, room = done + taken.size, room - taken.size
             if not room:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import json
 import math
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modelio.errors import ModelioError
+from modelio.formats.numpy_files import DAMAGE
 from modelio.infer.batch.rows import Failure, Rows
 from modelio.infer.data.output_files import as_arrays, write_npz
 
@@ -72,6 +72,19 @@ def _npz(ids: Sequence[str], outputs: Mapping[str, np.ndarray | list[np.ndarray]
     return file.getvalue()
 
 
+def count_rows(path: Path) -> int | None:
+    """Reads the whole file, for its checksums. None if it is damaged."""
+    try:
+        if path.suffix == ".parquet":
+            from modelio.infer.batch import parquet
+
+            return parquet.count_rows(path)
+        with np.load(path, allow_pickle=False) as file:
+            return None if file.zip.testzip() else len(file["id"])
+    except (OSError, *DAMAGE):
+        return None
+
+
 def decode(path: Path) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
     try:
         if path.suffix == ".parquet":
@@ -85,8 +98,8 @@ def decode(path: Path) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
             for name in [key.removesuffix(".shapes") for key in outputs if key.endswith(".shapes")]:
                 if f"{name}.values" in outputs:
                     outputs[name] = _split(outputs.pop(f"{name}.values"), outputs.pop(f"{name}.shapes"))
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        raise ModelioError(f"{path} is damaged ({error}). Delete it and run the job again.") from None
+    except (OSError, *DAMAGE) as error:
+        raise ModelioError(f"{path} is damaged ({error}). Run the job again.") from None
     for number, row in enumerate(ids):
         yield row, {name: np.asarray(values[number]) for name, values in outputs.items()}
 

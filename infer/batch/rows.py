@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from modelio.errors import ModelioError
 from modelio.model.lod import LoDTensor
 from modelio.model.program import TensorSpec
+
+Stamp: TypeAlias = tuple[int, int] | None  # a file's size and modification time; None if it is not there
 
 
 class Piece(NamedTuple):
     """Some rows of one file. `rows` is None where the whole file is a single row."""
 
     name: str  # the path from the job's root
-    rows: range | None = None
+    rows: range | None
+    stamp: Stamp  # when the job began
 
     @property
     def size(self) -> int:
@@ -88,13 +88,3 @@ def as_feed(array: np.ndarray, spec: TensorSpec) -> Any:
         array = array[..., None] if array.ndim == len(spec.shape) - 1 and spec.shape[-1] == 1 else array
         return LoDTensor(array, [[0, 1]] * (spec.lod_level - 1) + [[0, *array.shape[:1]]])
     return array[None] if array.ndim == len(spec.shape) - 1 else array
-
-
-def needed(module: str, extra: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise ModelioError(
-            f"This needs the package {error.name or module}. Install modelio with its `{extra}` extra: "
-            f'pip install ".[{extra}]" in its folder.'
-        ) from None

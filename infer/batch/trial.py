@@ -1,4 +1,4 @@
-"""A trial on the first rows, which settles whether rows may share a batch, and how many share a file."""
+"""A trial on the first rows: whether the outputs have a row for each row fed, and how many rows share a file."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from modelio.converters.describe.summary import op_counts
-from modelio.errors import ModelioError
+from modelio.errors import FormatError, ModelioError
 from modelio.infer.batch.batching import RowRunner, batches
 from modelio.infer.batch.rows import Failure, Rows, power_of_two, stacked
 from modelio.infer.predictor import Predictor
 
-# With these, what a row gives or where it lands can depend on other rows' values, which no trial can rule out.
+# With these, the size of an output can depend on the values, so its first axis may count rows only by chance.
 _DEPENDS_ON_VALUES = re.compile(
     r"\w*nms\d*|\w*proposals\w*|retinanet_detection_output|nonzero|where_index|masked_select|unique\w*|bincount"
     r"|repeat_interleave_with_tensor_index|beam_search\w*|ctc_align|viterbi_decode|sequence_(mask|unpad)"
@@ -25,21 +25,21 @@ _ROWS_TO_COMPARE = 64
 _PART_INPUT_BYTES, _PART_OUTPUT_BYTES, _BATCH_BYTES = 2**28, 2**25, 2**25
 
 
-class Findings(NamedTuple):
-    alone_because: str  # why each row must run alone; empty if rows can share a batch
-    input_bytes: int  # of one row
-    output_bytes: int
+class Trial(NamedTuple):
+    alone_because: str  # why each row runs alone and keeps whole outputs; empty if their first axis counts the rows
+    good_row: Rows
+    output_bytes: int  # of that row
 
     def batch_size(self) -> int:
-        return power_of_two(_BATCH_BYTES // max(self.input_bytes, self.output_bytes, 1), 32)
+        return power_of_two(_BATCH_BYTES // max(self.good_row.nbytes, self.output_bytes, 1), 32)
 
     def part_rows(self, total: int) -> int:
         """Few enough to fit in memory, to share among workers, and to lose little when a run is killed."""
-        fitting = min(_PART_INPUT_BYTES // (self.input_bytes or 1), _PART_OUTPUT_BYTES // (self.output_bytes or 1))
+        fitting = min(_PART_INPUT_BYTES // (self.good_row.nbytes or 1), _PART_OUTPUT_BYTES // (self.output_bytes or 1))
         return power_of_two(min(fitting, max(total // 16, 256)), 4096)
 
 
-def try_rows(predictor: Predictor, items: Iterable[Rows | Failure], *, per_file: bool) -> Findings:
+def try_rows(predictor: Predictor, items: Iterable[Rows | Failure], *, per_file: bool) -> Trial:
     """Raises if not one of the rows runs."""
     together = RowRunner.of(predictor, True)
     singles = batches(items, 1)
@@ -53,6 +53,8 @@ def try_rows(predictor: Predictor, items: Iterable[Rows | Failure], *, per_file:
             fed = stacked([first] * (together.fixed or 1)) if is_padded else first
             output_bytes = sum(np.asarray(value).nbytes for value in predictor.run(fed.values)) // len(fed)
             break
+        except FormatError:
+            raise
         except ModelioError as error:
             cause = cause or str(error)
     else:
@@ -66,7 +68,7 @@ def try_rows(predictor: Predictor, items: Iterable[Rows | Failure], *, per_file:
             f"The model takes exactly {together.fixed} rows, and its outputs cannot be shared out among them: "
             f"{reason}. Pass --per-file to feed each file whole, or set a batch of 1 with `modelio save --shape`."
         )
-    return Findings(reason, first.nbytes, output_bytes)
+    return Trial(reason, first, output_bytes)
 
 
 def _why_alone(runner: RowRunner, first: Rows, others: Iterable[Rows]) -> str:
@@ -107,13 +109,15 @@ def _agree(runner: RowRunner, rows: list[Rows]) -> bool:
     tolerance = 1e-3 if runner.predictor.device == "cpu" else 1e-2
     for number, row in enumerate(rows):
         for name, value in alone[id(row)].items():
-            expected, found = (
-                value[0].astype("complex128" if value.dtype.kind == "c" else "float64"),
-                batch[name][number],
-            )
-            if expected.shape != found.shape:
-                return False
-            scale = np.abs(expected[np.isfinite(expected)]).max(initial=0) if value.dtype.kind not in "iub" else 0
-            if not np.allclose(found.astype(expected.dtype), expected, rtol=0, atol=tolerance * scale, equal_nan=True):
+            if not _is_close(batch[name][number], value[0], tolerance):
                 return False
     return True
+
+
+def _is_close(found: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
+    """Integers must be equal; for other numbers the tolerance is a share of the largest."""
+    if found.shape != expected.shape or expected.dtype.kind in "iub":
+        return np.array_equal(found, expected)
+    found, expected = np.asarray(found, "complex128"), np.asarray(expected, "complex128")
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return np.allclose(found, expected, rtol=0, atol=tolerance * scale, equal_nan=True)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from modelio.infer.batch import results
 from modelio.infer.batch.batching import RowRunner, batches
@@ -27,9 +27,10 @@ class Job:
     """All that a worker needs beside the model."""
 
     source: Source
-    by_row: bool
-    batch_size: int
+    by_row: bool  # whether the first axis of each output counts the rows
+    batch_size: int  # how many different rows share a run
     format: str
+    good_row: Rows
 
 
 class _End(NamedTuple):
@@ -37,15 +38,22 @@ class _End(NamedTuple):
     ids: list[str]
 
 
+def no_progress(_rows: int) -> None:
+    """For a job that shows no bar."""
+
+
 class Worker:
     def __init__(self, job: Job, predictor: Predictor) -> None:
         self._job = job
-        self._runner = RowRunner.of(predictor, job.by_row)
+        self._runner = RowRunner.of(predictor, job.by_row, job.good_row)
         self._reader = Reader(job.source, predictor.program)
         self.close = self._reader.close
 
     def run(
-        self, parts: Iterable[Part], deliver: Callable[[PartFile], Any], advance: Callable[[int], Any] = int
+        self,
+        parts: Iterable[Part],
+        deliver: Callable[[PartFile], object],
+        advance: Callable[[int], object] = no_progress,
     ) -> None:
         """`deliver` gets each part in order, on another thread; `advance` gets counts of finished rows."""
 
@@ -70,12 +78,11 @@ class Worker:
                 writing.result()
 
     def _handovers(self, parts: Iterable[Part]) -> Generator[list[Rows | Failure | _End]]:
-        size = (self._runner.fixed or self._job.batch_size) if self._job.by_row else 1
         for part in parts:
             ids: list[str] = []
             ready: list[Rows | Failure | _End] = []
             held = 0
-            for item in batches(self._reader.rows(part, ids), size):
+            for item in batches(self._reader.rows(part, ids), self._job.batch_size):
                 ready.append(item)
                 held += item.nbytes if isinstance(item, Rows) else 0
                 if held >= _HANDOVER_BYTES:

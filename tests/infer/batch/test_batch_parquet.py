@@ -79,3 +79,12 @@ def test_a_list_is_a_sequence(tmp_path):
     pq.write_table(pa.table({"x": [[1, 2], [3, 4, 5]]}), tmp_path / "a.parquet")
     with pytest.warns(ModelioWarning, match="sequences"):
         assert list(values(run(model, tmp_path, tmp_path / "out")).values()) == [[[3]], [[12]]]
+
+
+def test_a_page_that_fails_its_checksum_gives_no_result(tmp_path):
+    path = tmp_path / "a.parquet"
+    options = {"compression": "none", "use_dictionary": False, "write_page_checksum": True}
+    pq.write_table(pa.table({"x": numbered(9).tolist()}), path, row_group_size=3, **options)
+    path.write_bytes(path.read_bytes().replace(np.float64(13).tobytes(), np.float64(99).tobytes()))
+    result = run(doubling(), path, tmp_path / "out")
+    assert [row for row, _ in result.errors()] == ["a.parquet#3", "a.parquet#4", "a.parquet#5"]

@@ -98,6 +98,22 @@ def test_a_worker_killed_in_the_middle_of_a_part(address, cluster, tmp_path, mon
     assert death.exists() and values(result) == doubled("a.npy", numbered(95))
 
 
+def test_a_part_that_kills_every_worker_stops_the_job(address, cluster, tmp_path, monkeypatch):
+    deaths = tmp_path / "deaths"
+
+    class Doomed(cluster._Actor):
+        def _start(self):
+            with open(deaths, "a") as file:
+                file.write("x")
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    monkeypatch.setattr(cluster, "_Actor", Doomed)
+    np.save(tmp_path / "a.npy", numbered(5))
+    with pytest.raises(ModelioError, match="died 4 times on part 0"):
+        run(doubling(), tmp_path / "a.npy", tmp_path / "out", ray=address)
+    assert deaths.read_text() == "xxxx" and not (tmp_path / "out" / "_SUCCESS").exists()
+
+
 def test_an_address_where_nothing_listens(cluster, tmp_path):
     np.save(tmp_path / "a.npy", numbered(2))
     with socket.socket() as reserved:
