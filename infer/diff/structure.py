@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from modelio.converters.canonical.attributes import INERT, is_default
 from modelio.converters.canonical.ir import Block, Op, Value
 from modelio.converters.normalize import translate
+from modelio.infer.diff.alignment import aligned
 from modelio.infer.diff.values import Difference
 from modelio.model import pir
-from modelio.model.desc import AttrType, ProgramDesc
+from modelio.model.desc import ProgramDesc
 from modelio.model.program import Program, TensorSpec
+from modelio.signatures.traits import main_result
 
 _IGNORED = INERT - {"is_test"}
-_MAX_ALIGNED = 3000  # ops; beyond this, difflib's shortcut for common items keeps the time from growing as a square
 
 
 @dataclass(slots=True)
@@ -45,25 +45,14 @@ def compare_structure(a: Program, b: Program) -> list[Difference]:
     return found + [difference for _, difference in sorted(changes, key=lambda change: change[0])]
 
 
-def aligned(a: Sequence[Hashable], b: Sequence[Hashable]) -> list[tuple[int, int]]:
-    """The indices of the items that two sequences have in common, in order."""
-    shortest = min(len(a), len(b))
-    head = next((n for n in range(shortest) if a[n] != b[n]), shortest)
-    tail = next((n for n in range(shortest - head) if a[-1 - n] != b[-1 - n]), shortest - head)
-    rest_a, rest_b = a[head : len(a) - tail], b[head : len(b) - tail]
-    matcher = difflib.SequenceMatcher(None, rest_a, rest_b, autojunk=max(len(rest_a), len(rest_b)) > _MAX_ALIGNED)
-    middle = [(head + i, head + j, size) for i, j, size in matcher.get_matching_blocks()]
-    runs = [(0, 0, head), *middle, (len(a) - tail, len(b) - tail, tail)]
-    return [(i + n, j + n) for i, j, size in runs for n in range(size)]
-
-
 def _label(op: OpView) -> str:
     return f"op {op.type} ({op.variable})" if op.variable else f"op {op.type}"
 
 
 def _compare_ports(side: str, a: list[TensorSpec], b: list[TensorSpec]) -> Iterator[Difference]:
     def shown(spec: TensorSpec) -> str:
-        return f"{spec.name} {spec.dtype} {list(spec.shape or ())}" + (f" LoD {spec.lod_level}" * (spec.lod_level > 0))
+        text = f"{spec.name} {spec.dtype} {list(spec.shape or ())}"
+        return f"{text} LoD {spec.lod_level}" if spec.lod_level else text
 
     for number in range(max(len(a), len(b))):
         before, after = (shown(specs[number]) if number < len(specs) else "none" for specs in (a, b))
@@ -99,14 +88,13 @@ def _desc_views(ir: ProgramDesc) -> list[OpView]:
     views: list[OpView] = []
     sources: dict[str, tuple[int, str] | str] = {}
     for op in (op for block in ir.blocks for op in block.ops if op.type != "feed"):
-        slots = op.inputs | {name: [a.value] for name, a in op.attrs.items() if a.type == AttrType.VAR}
-        slots |= {name: a.value for name, a in op.attrs.items() if a.type == AttrType.VARS}
+        slots = op.inputs | op.variable_attrs()
         operands = {f"{s}[{n}]": sources.get(name, name) for s, names in slots.items() for n, name in enumerate(names)}
         written = {name: f"{slot}[{n}]" for slot, names in op.outputs.items() for n, name in enumerate(names)}
         sources |= {name: (len(views), slot) for name, slot in written.items()}
-        main = next((op.outputs[slot] for slot in ("Out", "Y", "Output") if op.outputs.get(slot)), list(written))
+        main = main_result([slot for slot, names in op.outputs.items() if names])
         attrs = {name: attr.value for name, attr in op.attrs.items() if name not in slots}
-        views.append(OpView(op.type, "".join(main[:1]), attrs, operands))
+        views.append(OpView(op.type, op.outputs[main][0] if main else "", attrs, operands))
     return views
 
 
@@ -115,13 +103,13 @@ def _pir_views(ir: pir.PirProgram) -> list[OpView]:
     names = pir.value_names(ir)
     sources: dict[pir.PirValue, tuple[int, str] | str] = {}
     for op in ir.block.walk():
-        if op.name in ("builtin.parameter", "pd_op.data", "pd_op.feed", "builtin.shadow_output"):
+        if op.name in (*pir.SOURCE_OPS, "builtin.shadow_output"):
             continue
         operands = {str(n): sources.get(value) or names[value] for n, value in enumerate(op.operands) if value}
         made = [*op.results, *(arg for block in op.blocks for arg in block.args)]
         sources |= {value: (len(views), str(n)) for n, value in enumerate(made)}
         attrs = {name: attr.value for name, attr in op.attrs.items()}
-        views.append(OpView(op.name.partition(".")[2], names[op.results[0]] if op.results else "", attrs, operands))
+        views.append(OpView(op.type, names[op.results[0]] if op.results else "", attrs, operands))
     return views
 
 
