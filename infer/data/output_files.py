@@ -11,6 +11,7 @@ import numpy as np
 
 from modelio.converters.onnx.library.lod import names as lod_names
 from modelio.formats.atomic import atomic_file
+from modelio.formats.zip_names import member_names
 from modelio.model import dtypes
 from modelio.model.lod import LoDTensor
 
@@ -33,7 +34,8 @@ def write_outputs(outputs: Mapping[str, Any], path: Path, overwrite: bool) -> No
 
 def write_npz(arrays: Mapping[str, np.ndarray], file: BinaryIO) -> None:
     # Not np.savez, which takes a variable called "file" for its own argument.
+    members = member_names(arrays)
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+            with archive.open(f"{members[name]}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)

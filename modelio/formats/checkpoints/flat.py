@@ -19,6 +19,7 @@ import numpy as np
 from modelio.errors import FormatError, ModelioError, ModelioWarning
 from modelio.formats.numpy_files import DAMAGE
 from modelio.formats.tensors import array_chunks
+from modelio.formats.zip_names import member_names
 from modelio.model import dtypes
 from modelio.state.tree import StateDict, children, named, tensor_leaves
 
@@ -47,25 +48,48 @@ def read_safetensors(data: Any, source: str) -> Any:
         (size,) = struct.unpack_from("<Q", data)
         if size > min(_MAX_HEADER, len(data) - 8):
             raise ValueError("its header is cut short")
-        header = json.loads(bytes(data[8 : 8 + size]))
+        header = json.loads(bytes(data[8 : 8 + size]).decode(), object_pairs_hook=_without_duplicates)
         layout = (header.pop("__metadata__", None) or {}).get("modelio")
-        tensors, used = {}, 0
+        tensors = {}
         for key, entry in header.items():
             if entry["dtype"] not in _FROM_SAFETENSORS:
                 raise FormatError(f"{source}: {key!r} has dtype {entry['dtype']!r}, which Paddle does not have.")
             dtype, shape = dtypes.to_numpy(_FROM_SAFETENSORS[entry["dtype"]]), entry["shape"]
             start, end = entry["data_offsets"]
-            used += end - start
-            if start < 0 or max(end, used) > len(data) - 8 - size:
+            if start < 0 or end > len(data) - 8 - size:
                 raise ValueError(f"it is cut short at {key!r}")
             if len(shape) > 64 or not all(type(n) is int and n >= 0 for n in shape):
                 raise ValueError(f"{key!r} has an impossible shape")
             if math.prod(shape) * dtype.itemsize != end - start:
                 raise ValueError(f"the size of {key!r} does not match its shape")
             tensors[key] = np.frombuffer(data, dtype, math.prod(shape), 8 + size + start).reshape(shape)
+        _require_no_gaps(header, len(data) - 8 - size)
     except _MALFORMED as error:
         raise FormatError(f"{source} is a damaged safetensors file: {error!s:.200}. Copy or save it again.") from None
     return _unflatten(tensors, layout, source)
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Readers would differ on which of the two counts."""
+    entries = {}
+    for key, value in pairs:
+        if key in entries:
+            raise ValueError(f"it has the key {key!r} twice")
+        entries[key] = value
+    return entries
+
+
+def _require_no_gaps(header: dict[str, Any], size: int) -> None:
+    """The format gives each byte after the header to exactly one tensor."""
+    covered = 0
+    for (start, end), key in sorted((entry["data_offsets"], key) for key, entry in header.items()):
+        if start < covered:
+            raise ValueError(f"{key!r} overlaps another tensor")
+        if start > covered:
+            raise ValueError(f"there is a gap before {key!r}")
+        covered = end
+    if covered != size:
+        raise ValueError(f"{size - covered:,} bytes follow its last tensor")
 
 
 def write_safetensors(state: Any, file: IO[bytes]) -> None:
@@ -100,6 +124,8 @@ def read_npz(path: Path) -> Any:
                     continue
                 if not member.filename.endswith(".npy"):
                     raise ValueError(f"it is a zip file that holds {member.filename!r}, which is not an array")
+                if member.filename[:-4] in tensors:
+                    raise ValueError(f"it holds {member.filename!r} twice")
                 with archive.open(member) as stream:
                     tensors[member.filename[:-4]] = np.lib.format.read_array(stream, allow_pickle=False)
     except (*_MALFORMED, *DAMAGE) as error:
@@ -108,12 +134,10 @@ def read_npz(path: Path) -> Any:
 
 
 def write_npz(state: Any, file: IO[bytes]) -> None:
-    tensors, layout = _flatten(state)
+    tensors, layout = _flatten(state, for_zip=True)
     with zipfile.ZipFile(file, "w") as archive:
         for key, array in tensors.items():
             member = zipfile.ZipInfo(f"{key}.npy")
-            if member.filename != f"{key}.npy":
-                raise ModelioError(f"{key!r} cannot be a name in a zip file. Rename it, or use .safetensors.")
             if array.dtype.name.startswith(("bfloat", "float8")):  # stored as bits; the layout has the dtype
                 array = array.view(f"u{array.itemsize}")
             with archive.open(member, "w", force_zip64=True) as stream:
@@ -124,8 +148,11 @@ def write_npz(state: Any, file: IO[bytes]) -> None:
             archive.writestr(zipfile.ZipInfo(_LAYOUT_MEMBER), layout)
 
 
-def _flatten(state: Any) -> tuple[dict[str, np.ndarray], str]:
+def _flatten(state: Any, *, for_zip: bool = False) -> tuple[dict[str, np.ndarray], str]:
     found = tensor_leaves(state)
+    if for_zip:  # the layout keeps the state's own keys
+        members = member_names(found)
+        found = {members[key]: leaf for key, leaf in found.items()}
     entries = {leaf.path: [key, leaf.value.dtype.name, leaf.name] for key, leaf in found.items()}
 
     def encode(node: Any, path: tuple[Any, ...]) -> Any:
