@@ -63,6 +63,7 @@ def command(
         rows = [(cut.op, format_size(cut.weight_bytes), " ".join(cut.tensors)) for cut in cut_points(program)]
         echo_table([("after op", "weights so far", "tensors that cross"), *rows])
         return
+    at, inputs, outputs = (_as_named_in(program, names) for names in (at, inputs, outputs))
     old = sorted(path for path in output.glob("part_*") if _PART.fullmatch(path.name))
     if old and not force:
         raise ModelioError(f"{old[0]} already exists. Pass --force to replace the parts in {output}.")
@@ -72,6 +73,17 @@ def command(
         pieces = split(program, at or None, parts=parts)
     for piece, path in zip(pieces, _write(pieces, output, old, force)):
         _describe(piece, path)
+
+
+def _as_named_in(program: Program, names: tuple[str, ...]) -> tuple[str, ...]:
+    """A name may be given as it is printed, with its control characters spelled out."""
+    if not any("\\" in name for name in names):
+        return names
+    from modelio.converters.flow import flow_of
+
+    known = flow_of(program).by_name
+    printed = {safe(name): name for name in known}
+    return tuple(name if name in known else printed.get(name, name) for name in names)
 
 
 def _write(pieces: list[Program], folder: Path, old: list[Path], force: bool) -> list[Path]:

@@ -9,16 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from modelio.printable import safe as safe
+
 if TYPE_CHECKING:
     from modelio.model.program import TensorSpec
-
-
-def safe(text: object) -> str:
-    """Spell out whatever a terminal would act on, so that a name from a file stays one line of text."""
-    text = str(text)
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
 def safe_lines(text: str) -> str:
