@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from modelio.cli.shared.errors import termination_as_interrupt
+from modelio.cli.shared.images import lazy_feeder
 from modelio.cli.shared.options import Command, fetch_option
-from modelio.cli.shared.output import safe
 
 if TYPE_CHECKING:
-    from modelio.infer.images.preprocess import ImageFeeder
     from modelio.model.program import Program, TensorSpec
 
 
@@ -84,14 +83,5 @@ def read_inputs(
     """`image` holds the values of `image_options`. Images are prepared as the yml file beside `program` says."""
     from modelio.infer.data.input_files import read_feeds
 
-    @functools.cache
-    def feeder() -> ImageFeeder:  # only for an image, so that arrays never depend on the yml file
-        from modelio.infer.images.preprocess import ImageFeeder, ImageOptions
-        from modelio.infer.images.yml_file import find_yml
-
-        made = ImageFeeder(specs, ImageOptions(**image), find_yml(program) if program else None)
-        if made.yml:
-            click.echo(f"Preparing images as {safe(made.yml)} says.", err=True)
-        return made
-
+    feeder = lazy_feeder(specs, program, **image)
     return read_feeds(entries, specs, lambda path, name: feeder()(path, name))
