@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import warnings
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from modelio import forking
 from modelio.converters.normalize import find_variable
 from modelio.converters.normalize.training import joined_weights, packed_weights, translate_training
 from modelio.converters.normalize.training.backward import GRAD, Training
@@ -24,6 +24,7 @@ from modelio.infer.ort.providers import Settings, choose_gpu
 from modelio.infer.runtime import feeds as feeding
 from modelio.infer.runtime.compile import MAX_RUNNERS, Request, compile_graph
 from modelio.infer.runtime.runner import Runner
+from modelio.infer.runtime.starting import in_this_process
 from modelio.model.casting import cast_exactly
 from modelio.model.params import UnknownVariableError
 from modelio.model.program import Program, TensorSpec, fetch_names, loss_name
@@ -81,6 +82,7 @@ class Executor:
     device: "auto", "cpu", "cuda" or "cuda:N". threads: CPU threads for one step; by default one per core.
     """
 
+    @forking.postponed
     def __init__(self, model: Program | str | Path, device: str = "auto", threads: int | None = None) -> None:
         self._program = as_program(model).copy()
         cuda.onnxruntime()
@@ -97,7 +99,7 @@ class Executor:
             name: parts for name, parts in copies if np.array_equal(params[name], joined_weights(parts, params))
         }
         self._steps: dict[Request, tuple[Runner, list[str]]] = {}
-        self._stepping = threading.Lock()
+        self._stepping = forking.Lock()
 
     @property
     def state(self) -> State:
@@ -121,11 +123,13 @@ class Executor:
         "loss" stands for the program's loss and "x@GRAD" for its gradient; name another with `loss`. A parameter
         is fetched after its update. A step that fails changes nothing.
         """
-        with self._stepping:
+        with forking.postponed, self._stepping():
             runner, updated = self._step(Request(fetch_names(fetch), loss_name(loss)))
             given = self._with_state(feeds, runner)
             values = runner.run(feeding.prepare(given, runner.plan, self._settings.gpu))
             results = feeding.results(values, runner.plan, False)
+            for file in self._program.params.files():
+                file.require_unchanged()
             fetched = len(results) - len(updated)
             changes = {name: given[name] for name in feeds if name in self._program.params}
             for name, value in zip(updated, results[fetched:]):
@@ -142,7 +146,7 @@ class Executor:
         path, program = as_path(path), self._program
         if program.format != "fluid" and path.suffix.lower() not in (".json", ".pdmodel"):
             path = path.with_name(f"{path.name}.{program.format}")
-        with self._stepping:
+        with forking.postponed, self._stepping():
             self._repack()
             save(program, path, overwrite=overwrite)
 
@@ -169,6 +173,8 @@ class Executor:
             if len(self._steps) >= MAX_RUNNERS:
                 del self._steps[next(iter(self._steps))]
             self._steps[request] = built
+        runner, updated = self._steps[request]
+        self._steps[request] = in_this_process(runner), updated
         return self._steps[request]
 
     def _build(self, request: Request) -> tuple[Runner, list[str]]:

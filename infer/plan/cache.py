@@ -1,37 +1,38 @@
-"""Lowered graphs on disk, keyed by the content of program and weights and by the code that lowered them.
+"""Plans on disk, keyed by the bytes of the model that was loaded and by the code that lowered it.
 
-The cache is disposable: any fault in reading or writing it is a miss.
+The cache is disposable: any fault in reading or writing it is a miss. An entry is copied into the process's own
+memory and checked there, never mapped, so nothing that later happens to the folder can reach a run.
 """
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import json
+import mmap
 import os
-import shutil
 import sys
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import BinaryIO
 
 import xxhash
 
 import modelio
 from modelio import converters, infer
-from modelio.converters.canonical.ir import Origin
-from modelio.converters.onnx.ir.graph import Port
-from modelio.infer.plan.plan import Plan, Segment, Source, Steps
-
-if TYPE_CHECKING:
-    from modelio.model.program import Program
+from modelio.errors import FormatError
+from modelio.formats.held import MAX_DIGEST_BYTES, HeldFile, digest_of, open_for_reading
+from modelio.formats.reading import Unparsed
+from modelio.infer.plan import entry
+from modelio.infer.plan.plan import Plan
+from modelio.model.program import Program
 
 MAX_BYTES = 2**31
 MAX_ENTRIES = 256
-MAX_WEIGHT_BYTES = 2**29  # past this, hashing the weights takes longer than lowering again
+_MAX_PLAN_BYTES = 2**28
 _DIGEST_SIZE = 16
+_CHUNK = 2**18  # is hashed while the processor's cache still holds it
+_HUGE_PAGE = 2**21
 
 
 def folder() -> Path | None:
@@ -48,48 +49,31 @@ def folder() -> Path | None:
         return None
 
 
-def new_digest(data: bytes = b"") -> Any:
-    """A hash that keeps up with reading from memory, since every start reads all weights."""
-    return xxhash.xxh3_128(data)
+def key_of(model: Program | Unparsed, files: Sequence[HeldFile], *settings: object) -> str | None:
+    """A digest of everything that a plan can depend on; None if the model is not to be cached."""
+    if folder() is None or sum(file.size for file in files) > MAX_DIGEST_BYTES:
+        return None
+    try:
+        digest = xxhash.xxh3_128(ascii((_code_stamp(), model.format, settings)).encode())
+    except OSError:  # modelio is being installed again
+        return None
+    for file in files:
+        digest.update(ascii((file.real_path.name, file.is_mapped, file.digest())).encode())
+    if isinstance(model, Unparsed):
+        digest.update(model.data)
+        return digest.hexdigest()
 
-
-def content_key(program: Program) -> str | None:
-    """A digest of everything in a model that lowering can depend on; None if the model is not worth caching."""
     from modelio.formats.writing import program_bytes
 
-    params = program.params
-    places = {name: params.location(name) for name in params}
-    if (
-        folder() is None
-        or sum(place[2] if place else params[n].nbytes for n, place in places.items()) > MAX_WEIGHT_BYTES
-    ):
+    params, numbers = model.params, {file: number for number, file in enumerate(files)}
+    if sum(params[name].nbytes for name in params if not params.span(name)) > MAX_DIGEST_BYTES:
         return None
-    digest = new_digest(f"{_code_stamp()} {program.generation}".encode())
-    digest.update(program_bytes(program))
-    try:
-        for name, place in places.items():
-            digest.update(ascii((name, params.spec(name), place and (str(place[0]), *place[1:]))).encode())
-            if place is None:
-                digest.update(params[name].tobytes())
-            else:
-                _add_span(digest, *place)
-    except OSError:
-        return None
+    for name in params:
+        span = params.span(name)
+        content = (numbers[span.file], span.offset) if span else digest_of(params.chunks(name))
+        digest.update(ascii((name, params.spec(name), content)).encode())
+    digest.update(program_bytes(model))
     return digest.hexdigest()
-
-
-def _add_span(digest: Any, path: Path, offset: int, size: int) -> Any:
-    """Not through a map, which would stay resident."""
-    buffer = memoryview(bytearray(min(size, 2**17) or 1))
-    with open(path, "rb", buffering=0) as file:
-        file.seek(offset)
-        for done in range(0, size, len(buffer)):
-            digest.update(buffer[: file.readinto(buffer[: size - done]) or 0])
-    return digest
-
-
-def entry_key(content: str, *settings: object) -> str:
-    return new_digest(ascii((content, settings)).encode()).hexdigest()
 
 
 @functools.cache
@@ -106,61 +90,90 @@ def _code_stamp() -> str:
     return f"{modelio.__version__} {onnxruntime.__version__} {stamps}"
 
 
-def read(key: str) -> Plan | None:
+def has(key: str) -> bool:
+    root = folder()
+    return root is not None and os.path.exists(root / f"{key}.plan")
+
+
+def read(key: str, files: Sequence[HeldFile]) -> Plan | None:
+    """`files` are those that the key was made from."""
     root = folder()
     if root is None:
         return None
-    path = root / f"{key}.plan"
     try:
-        with open(path, "rb") as file:
-            checksum, header, model = file.read(_DIGEST_SIZE), file.readline(), file.read()
-        if checksum != _checksum(key, header, model):
+        with _opened(root / f"{key}.plan") as file:
+            checksum, content = file.read(_DIGEST_SIZE), file.read(_MAX_PLAN_BYTES)
+        if checksum != digest_of([key.encode(), content]):
             return None
-        with contextlib.suppress(OSError):
-            os.utime(path)
-        fields = json.loads(header)
-        if derived := fields["derived_file"]:
-            path = Path(fields["weights_folder"], derived)
-            if _add_span(new_digest(), path, 0, path.stat().st_size).hexdigest() != path.stem:
-                return None
-            with contextlib.suppress(OSError):
-                os.utime(path)
-        return _decode(fields, model)
-    except (OSError, ValueError, TypeError, KeyError):
+        line, _, model = content.partition(b"\n")
+        header = json.loads(line)
+        weights = _read_weights(root, *header["weights"]) if header["weights"] else b""
+        return None if weights is None else entry.decode(header, model, weights, files)
+    except (OSError, FormatError):
         return None
 
 
-def write(key: str, plan: Plan) -> None:
+def _opened(path: Path) -> BinaryIO:
+    file = open(open_for_reading(path), "rb")  # noqa: SIM115 - the caller closes it
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    return file
+
+
+def _read_weights(root: Path, name: str, size: int) -> memoryview | None:
+    memory, digest = memoryview(_private_memory(size))[:size], xxhash.xxh3_128()
+    with _opened(root / f"{name}.weights") as file:
+        for offset in range(0, size, _CHUNK):
+            chunk = memory[offset : offset + _CHUNK]
+            file.readinto(chunk)  # type: ignore[attr-defined]
+            digest.update(chunk)
+    return memory if digest.hexdigest() == name else None
+
+
+def _private_memory(size: int) -> mmap.mmap:
+    """Aligned, shared with forked children until written, and in huge pages, which halve the time to fill it."""
+    if not hasattr(mmap, "MADV_HUGEPAGE"):
+        return mmap.mmap(-1, size)
+    memory = mmap.mmap(-1, size + -size % _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
+
+
+def write(key: str, plan: Plan, files: Sequence[HeldFile]) -> None:
     """Store a plan that is one segment; the rare others are lowered each time."""
-    root, steps = folder(), plan.main.steps
-    if root is None:
+    root, segment = folder(), entry.only_segment(plan)
+    if root is None or segment is None or len(segment.model) > _MAX_PLAN_BYTES // 2:
+        return
+    weights = entry.weight_chunks(segment)
+    header, size = entry.encode(plan, segment, files), sum(map(len, weights))
+    if size > MAX_BYTES // 2:
         return
     with contextlib.suppress(OSError):
-        segment = steps[0] if len(steps) == 1 and not plan.main.constants else None
-        if isinstance(segment, Segment) and not segment.loose_weights and len(segment.model) < MAX_BYTES // 8:
-            header = json.dumps(_encode(plan, segment)).encode() + b"\n"
-            with new_file(root) as file:
-                file.writelines([_checksum(key, header, segment.model), header, segment.model])
-                file.close()
-                os.replace(file.name, root / f"{key}.plan")
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        header["weights"] = None
+        if weights:  # named by content, so that the plans of one model share them
+            name = digest_of(weights).hex()
+            header["weights"] = name, size
+            _put(root / f"{name}.weights", weights)
+        content = [json.dumps(header).encode(), b"\n", segment.model]
+        _put(root / f"{key}.plan", [digest_of([key.encode(), *content]), *content])
         _evict(root)
 
 
-@contextlib.contextmanager
-def new_file(root: Path) -> Iterator[IO[bytes]]:
-    """A temporary file in the cache, which is removed unless the block renames it."""
-    root.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(suffix=".partial", dir=root, delete=False) as file:
-        try:
-            yield file
-        finally:
-            file.close()
-            Path(file.name).unlink(missing_ok=True)
+def _put(path: Path, chunks: Iterable[bytes | memoryview]) -> None:
+    partial = path.with_name(f"tmp{os.urandom(8).hex()}.partial")
+    try:
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600), "wb") as file:
+            file.writelines(chunks)
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def engine_folder(key: str) -> Path | None:
     root = folder()
-    if root is None:
+    if root is None or not str(root).isprintable():  # ONNX Runtime takes only UTF-8
         return None
     path = root / f"{key}.engines"
     try:
@@ -171,14 +184,10 @@ def engine_folder(key: str) -> Path | None:
     return path
 
 
-def _checksum(key: str, header: bytes, model: bytes) -> bytes:
-    digest = new_digest(key.encode() + header)
-    digest.update(model)
-    return digest.digest()
-
-
 def _evict(root: Path) -> None:
     """Drop the least recently used entries. Only the cache's own kinds of file are touched."""
+    import shutil
+
     entries = []
     for path in root.iterdir():
         if path.suffix in (".plan", ".weights", ".engines") and len(path.stem) == 32 or path.match("tmp*.partial"):
@@ -188,29 +197,9 @@ def _evict(root: Path) -> None:
     total = 0
     for count, (_, size, path) in enumerate(sorted(entries, reverse=True)):
         total += size
-        if total > MAX_BYTES or count >= MAX_ENTRIES:
-            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
-
-
-def _encode(plan: Plan, segment: Segment) -> dict[str, Any]:
-    return {
-        "ports": [[dataclasses.astuple(port) for port in ports] for ports in (plan.inputs, plan.outputs)],
-        "main": [plan.main.inputs, plan.main.outputs],
-        "segment": [segment.inputs, segment.outputs],
-        "sources": [[o and [o.op, o.variable, o.layer, o.block, o.index], text] for o, text in segment.sources],
-        "weights_folder": segment.weights_folder,
-        "derived_file": segment.derived_file,
-        "needed": plan.needed,
-        "warnings": plan.warnings,
-    }
-
-
-def _decode(header: dict[str, Any], model: bytes) -> Plan:
-    inputs, outputs = (
-        [Port(name, dtype, None if shape is None else tuple(shape), *rest) for name, dtype, shape, *rest in ports]
-        for ports in header["ports"]
-    )
-    sources = [Source(origin and Origin(*origin), failure) for origin, failure in header["sources"]]
-    segment = Segment(model, header["segment"][0], header["segment"][1], sources, header["weights_folder"])
-    main = Steps(header["main"][0], [segment], header["main"][1])
-    return Plan(main, inputs, outputs, header["needed"], header["warnings"])
+        if total <= MAX_BYTES and count < MAX_ENTRIES:
+            continue
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)

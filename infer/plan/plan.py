@@ -13,6 +13,7 @@ import numpy as np
 
 from modelio.converters.canonical.ir import Origin
 from modelio.converters.onnx.ir.graph import Port
+from modelio.model.params import Span
 
 
 class Source(NamedTuple):
@@ -22,15 +23,23 @@ class Source(NamedTuple):
     failure: str = ""
 
 
+class MappedWeight(NamedTuple):
+    """A parameter that ONNX Runtime maps from the model's own file."""
+
+    span: Span
+    dtype: str
+    shape: tuple[int, ...]
+
+
 @dataclass
 class Segment:
     model: bytes
     inputs: list[str]
     outputs: list[str]
     sources: list[Source]
-    weights_folder: str | None = None  # that external data is relative to
-    derived_file: str | None = None  # in that folder, if it is the cache; named by its digest
-    loose_weights: dict[str, np.ndarray] = field(default_factory=dict)  # too large for `model`, and in no file
+    weights_folder: str | None = None  # of the mapped weights
+    mapped_weights: dict[str, MappedWeight] = field(default_factory=dict)
+    loose_weights: dict[str, np.ndarray] = field(default_factory=dict)  # too large for `model`, and used in place
 
     def source_of(self, text: str) -> Source:
         """The source of the node that a name or message of ONNX Runtime is about; of nested ones, the innermost."""
@@ -80,3 +89,6 @@ class Plan:
     outputs: list[Port]
     needed: list[str]  # the input values that something is computed from
     warnings: list[str]
+    failures: list[str] = field(default_factory=list)  # the error of each check whose verdict is gathered on the GPU
+    verdict: str | None = None  # the value of `main` that says which of them failed
+    declared: list[str] = field(default_factory=list)  # the program's own inputs, which the graph may have dropped

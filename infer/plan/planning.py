@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import itertools
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from modelio.converters.onnx.ir.graph import HOST_DOMAIN, Graph, Lowered, Node, Tensor
+from modelio.converters.onnx.ir.graph import HOST_DOMAIN, VERDICT, Graph, Lowered, Node, Tensor
 from modelio.converters.onnx.ir.serialize import SMALL_BYTES, Location, serialize
 from modelio.infer.plan import derived_weights
-from modelio.infer.plan.plan import HostCall, HostControl, Plan, Segment, Source, Step, Steps
+from modelio.infer.plan.plan import HostCall, HostControl, MappedWeight, Plan, Segment, Source, Step, Steps
 from modelio.model import dtypes
-from modelio.model.params import Params
+from modelio.model.params import Params, Span
 
-_INLINE_BYTES = 2**30  # protobuf stops at 2 GiB
+_INLINE_BYTES = 2**22  # weights inside the model are copied several times over
+_COPIED_BYTES = 2**22  # of the smallest parameters; what is not mapped is safe from a rewrite in the middle of a run
 
 
-def make_plan(lowered: Lowered, params: Params, scratch: Path | None = None) -> Plan:
-    """`scratch` is a folder that may keep derived weights."""
+def make_plan(lowered: Lowered, params: Params) -> Plan:
     graph = lowered.graph
     _cross_as_float32(graph)
-    planner = _Planner(params, scratch)
+    planner = _Planner(params)
     planner.names.update((tensor, tensor.name) for tensor in graph.inputs)
     main = planner.steps(graph)
     value_of = dict(zip(lowered.output_names, main.outputs))
@@ -33,7 +35,8 @@ def make_plan(lowered: Lowered, params: Params, scratch: Path | None = None) -> 
     ]
     used = {planner.names.get(tensor) for node in graph.nodes for tensor in node.reads()}
     used |= {port.tensor for port in outputs}
-    return Plan(main, lowered.inputs, outputs, [name for name in main.inputs if name in used], lowered.warnings)
+    needed = [name for name in main.inputs if name in used]
+    return Plan(main, lowered.inputs, outputs, needed, lowered.warnings, lowered.failures, value_of.get(VERDICT))
 
 
 def _cross_as_float32(graph: Graph) -> None:
@@ -53,8 +56,8 @@ def _needs_host(node: Node) -> bool:
 
 
 class _Planner:
-    def __init__(self, params: Params, scratch: Path | None) -> None:
-        self.params, self.scratch = params, scratch
+    def __init__(self, params: Params) -> None:
+        self.params = params
         self.names: dict[Tensor, str] = {}
 
     def name(self, tensor: Tensor) -> str:
@@ -72,7 +75,7 @@ class _Planner:
                 direct += [tensor for node in nodes for tensor in node.inputs if tensor]
             else:
                 steps.append(self.segment(nodes, [t for node in nodes for t in node.outputs if last_use.get(t, n) > n]))
-        constants = {self.name(t): t.const for t in direct if t.const is not None and t.node is None}
+        constants = {self.name(t): self.copy_of(t) for t in direct if t.const is not None and t.node is None}
         return Steps(list(map(self.name, graph.inputs)), steps, list(map(self.name, graph.outputs)), constants)
 
     def host_step(self, node: Node) -> Step:
@@ -93,33 +96,55 @@ class _Planner:
         for tensor in graph.inputs:
             tensor.name = self.name(tensor)
         constants = [t for t in outer if t.const is not None and t.node is None and t.const.nbytes > SMALL_BYTES]
-        folder, placed = self.in_files(constants)
-        is_large, derived_file, loose = derivation.outweighs(placed), None, {}
-        if is_large and self.scratch and (spilled := derivation.spill(list(placed), self.scratch)):
-            folder, placed, derived_file = str(self.scratch.resolve()), spilled, next(iter(spilled.values())).file
-        else:
-            constants += derivation.keep_in_memory()
-        rest = {t: t.const for t in constants if t not in placed and t.const is not None}
-        if (is_large and not derived_file) or sum(array.nbytes for array in rest.values()) > _INLINE_BYTES:
-            for tensor, array in rest.items():
-                tensor.name = self.name(tensor)
-                placed[tensor], loose[tensor.name] = Location("memory", 0, array.nbytes), array
+        folder, spans = self.mapped(constants)
+        values = {tensor: self.copy_of(tensor) for tensor in constants if tensor not in spans}
+        values |= {tensor: tensor.const for tensor in derivation.keep_in_memory() if tensor.const is not None}
+        loose = values if sum(array.nbytes for array in values.values()) > _INLINE_BYTES else {}
+        placed = {tensor: Location(span.file.real_path.name, span.offset, span.size) for tensor, span in spans.items()}
+        placed |= {tensor: Location("memory", 0, array.nbytes) for tensor, array in loose.items()}
         names = list(map(self.name, outputs))
-        written = serialize(graph, names, placed.get)
-        sources = [Source(node.origin, node.failure) for node in written.nodes]
-        model, inputs = written.model.SerializeToString(), [tensor.name for tensor in graph.inputs]
-        return Segment(model, inputs, names, sources, folder, derived_file, loose)
+        with self.renamed(placed):
+            written = serialize(graph, names, placed.get)
+        return Segment(
+            written.model.SerializeToString(),
+            [tensor.name for tensor in graph.inputs],
+            names,
+            [Source(node.origin, node.failure) for node in written.nodes],
+            str(folder) if folder else None,
+            {self.name(t): MappedWeight(span, t.dtype, np.shape(t.const)) for t, span in spans.items()},
+            {self.name(tensor): array for tensor, array in loose.items()},
+        )
 
-    def in_files(self, constants: list[Tensor]) -> tuple[str | None, dict[Tensor, Location]]:
-        """The parameters that ONNX Runtime can map from the one folder that it allows."""
-        guarded = [t for t in constants if t.is_param and self.params.guard(t.name)]  # against a rewrite in place
-        found = {t: where for t in guarded if (where := self.params.location(t.name))}
+    def copy_of(self, tensor: Tensor) -> np.ndarray:
+        """A constant may be a view of a file or of the caller's array, either of which can change."""
+        if tensor.is_param and (span := self.params.span(tensor.name)):
+            tensor.const = span.read(tensor.dtype, np.shape(tensor.const))
+        else:
+            tensor.const = np.array(tensor.const, order="C")
+        tensor.const.flags.writeable = False
+        return tensor.const
+
+    @contextlib.contextmanager
+    def renamed(self, tensors: Iterable[Tensor]) -> Iterator[None]:
+        """Give constants the names by which their values are handed over. A later segment needs their own."""
+        own = {tensor: tensor.name for tensor in tensors}
+        for tensor in own:
+            tensor.name = self.name(tensor)
+        yield
+        for tensor, name in own.items():
+            tensor.name = name
+
+    def mapped(self, constants: list[Tensor]) -> tuple[Path | None, dict[Tensor, Span]]:
+        """The parameters that ONNX Runtime is to map, from the one folder that it allows."""
+        stored = {t: span for t in constants if t.is_param and (span := self.params.span(t.name))}
+        found, total = {}, 0
         sizes: collections.Counter[Path] = collections.Counter()
-        for path, _, size in found.values():
-            if str(path).isprintable():
-                sizes[path.parent] += size
-        if not sizes:
+        for tensor, span in sorted(stored.items(), key=lambda item: item[1].size):
+            total += span.size
+            if total > _COPIED_BYTES and span.file.is_mapped and span.file.real_path.name.isprintable():
+                found[tensor] = span
+                sizes[span.file.real_path.parent] += span.size
+        if not found:
             return None, {}
         folder = sizes.most_common(1)[0][0]
-        inside = {t: where for t, where in found.items() if where[0].parent == folder and where[0].name.isprintable()}
-        return str(folder), {t: Location(path.name, offset, size) for t, (path, offset, size) in inside.items()}
+        return folder, {tensor: span for tensor, span in found.items() if span.file.real_path.parent == folder}

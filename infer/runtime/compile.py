@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import os
 import warnings
-from pathlib import Path
 from typing import NamedTuple
 
-from modelio import collector
+from modelio import collector, forking
 from modelio.converters.onnx.ir.graph import Lowered
 from modelio.converters.onnx.targets import Target
 from modelio.errors import ModelioError, ModelioWarning
+from modelio.formats.reading import Unparsed
 from modelio.infer.ort.channel_block import channel_block
 from modelio.infer.ort.providers import Settings
 from modelio.infer.plan import cache
 from modelio.infer.plan.plan import Plan
 from modelio.infer.runtime.runner import Runner
+from modelio.infer.runtime.source import ModelSource
+from modelio.infer.runtime.starting import start
 from modelio.model.program import Program
 from modelio.user_ops import USER_OPS
 
@@ -34,27 +36,28 @@ def target_for(settings: Settings) -> Target:
     if settings.gpu is None:
         block, threads = channel_block(), settings.threads or os.cpu_count() or 1
         return Target("cpu", block=block, winograd=block > 0 and threads <= _MAX_WINOGRAD_THREADS)
-    if settings.tensorrt:
-        return Target("standard")
-    return Target("cuda", fp16=settings.precision == "fp16")
+    fp16 = settings.precision == "fp16"
+    return Target("cuda", fp16=fp16, cuda_graph=settings.cuda_graph, tensorrt=bool(settings.tensorrt))
 
 
+@forking.postponed
 @collector.paused()
 def compile_program(
-    program: Program, request: Request, settings: Settings, use_cache: bool, profile_prefix: str | None = None
+    source: ModelSource, request: Request, settings: Settings, use_cache: bool, profile_prefix: str | None = None
 ) -> Runner:
     """A runner for one request to an inference model."""
     target = target_for(settings)
-    content = cache.content_key(program) if use_cache and not USER_OPS else None
-    key = content and cache.entry_key(content, request, target)
-    plan = cache.read(key) if key else None
+    key = _key(source, request, target) if use_cache else None
+    plan = cache.read(key, source.files) if key else None
     if plan is None:
-        plan = _lower(program, request, target, cache.folder() if key else None)
+        plan = _lower(source.program, request, target)
+        source.require_unchanged()
         if key:
-            cache.write(key, plan)
+            cache.write(key, plan, source.files)
     return _runner(plan, settings, key, profile_prefix)
 
 
+@forking.postponed
 @collector.paused()
 def compile_graph(lowered: Lowered, program: Program, settings: Settings) -> Runner:
     """A runner for a graph that the caller lowered from `program`, such as a training step."""
@@ -65,22 +68,34 @@ def compile_graph(lowered: Lowered, program: Program, settings: Settings) -> Run
     return _runner(_plan(lowered, program, target), settings)
 
 
-def _lower(program: Program, request: Request, target: Target, scratch: Path | None) -> Plan:
+def is_cached(source: ModelSource, request: Request, settings: Settings) -> bool:
+    """Whether an unparsed model has an entry, which shows that it can run."""
+    key = isinstance(source.loaded, Unparsed) and _key(source, request, target_for(settings))
+    return bool(key and cache.has(key))
+
+
+def _key(source: ModelSource, request: Request, target: Target) -> str | None:
+    return None if USER_OPS else cache.key_of(source.loaded, source.files, request, target)
+
+
+def _lower(program: Program, request: Request, target: Target) -> Plan:
     from modelio.converters.onnx.pipeline import build_graph
 
-    return _plan(build_graph(program, target, request.fetch, request.loss), program, target, scratch)
+    return _plan(build_graph(program, target, request.fetch, request.loss), program, target)
 
 
-def _plan(lowered: Lowered, program: Program, target: Target, scratch: Path | None = None) -> Plan:
+def _plan(lowered: Lowered, program: Program, target: Target) -> Plan:
     from modelio.infer.plan.memory import machine_bytes, oversized
     from modelio.infer.plan.planning import make_plan
 
     if target.device == "cpu" and (cause := oversized(lowered.graph, machine_bytes())):
         raise ModelioError(f"Cannot run {program.path or 'the model'}: {cause}, more than this machine's memory.")
-    return make_plan(lowered, program.params, scratch)
+    plan = make_plan(lowered, program.params)
+    plan.declared = [spec.name for spec in program.inputs]
+    return plan
 
 
 def _runner(plan: Plan, settings: Settings, key: str | None = None, profile_prefix: str | None = None) -> Runner:
     for message in plan.warnings:
-        warnings.warn(message, ModelioWarning, stacklevel=7)
-    return Runner(plan, settings, key=key, profile_prefix=profile_prefix)
+        warnings.warn(message, ModelioWarning, stacklevel=8)
+    return start(plan, settings, key, profile_prefix)

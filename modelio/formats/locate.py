@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import warnings
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from modelio.errors import FormatError, ModelioError, ModelioWarning, suggest
 from modelio.formats import hub
-from modelio.formats.detect import PROGRAMS, Kind, sniff
+from modelio.formats.detect import PROGRAMS, Kind, sniff, wrong_kind
 
 PROGRAM_SUFFIXES = (".json", ".pdmodel")
 WEIGHTS_NAMES = ("__params__", "params")
@@ -59,6 +60,7 @@ def find_program(path: Path) -> Path:
             file for file in (with_ending(path, suffix) for suffix in PROGRAM_SUFFIXES) if _is_candidate(file)
         ]
     if not candidates:
+        require_no_loop(path)
         raise FormatError(_nothing_at(path))
     if len({prefix_of(file) for file in candidates}) > 1:
         names = ", ".join(file.name for file in candidates[:8])
@@ -71,21 +73,45 @@ def find_program(path: Path) -> Path:
 
 def _is_candidate(file: Path) -> bool:
     """Whether a file is a program, or is named as only a program would be and so deserves its own error."""
+    suffix = file.suffix.lower()
+    if suffix not in PROGRAM_SUFFIXES and file.name not in PROGRAM_NAMES:
+        return False
     if not file.is_file() or file.name.startswith("._"):  # macOS leaves such twins in archives
         return False
-    suffix = file.suffix.lower()
     if suffix == ".pdmodel" or file.name == "__model__":
         return True
     if suffix != ".json":
-        return file.name in PROGRAM_NAMES and sniff(file) is not Kind.TENSORS
+        return sniff(file) is not Kind.TENSORS
     kind = sniff(file)
     return kind in PROGRAMS or (kind is not Kind.JSON and with_ending(prefix_of(file), ".pdiparams").exists())
 
 
+def named_programs_in(folder: Path) -> list[Path]:
+    """The programs that have a program's name."""
+    return [file for file in sorted(folder.iterdir()) if _is_candidate(file)]
+
+
 def _programs_in(folder: Path) -> list[Path]:
-    files = sorted(folder.iterdir())
-    named = [file for file in files if _is_candidate(file)]
-    return named or [file for file in files if file.is_file() and sniff(file) in PROGRAMS]
+    return named_programs_in(folder) or _files_of_kind(folder, *PROGRAMS)
+
+
+def _files_of_kind(folder: Path, *kinds: Kind) -> list[Path]:
+    return [file for file in sorted(folder.iterdir()) if file.is_file() and sniff(file) in kinds]
+
+
+def archive_around(path: Path) -> Path | None:
+    """The archive that a path is, or leads into, as `model.tar/det` does."""
+    nearest = next((part for part in (path, *path.parents) if os.path.exists(part)), path)
+    is_archive = nearest.is_file() and sniff(nearest) in (Kind.ARCHIVE, Kind.ZIP) and nearest.suffix.lower() != ".npz"
+    return nearest if is_archive else None
+
+
+def require_no_loop(path: Path) -> None:
+    try:
+        os.stat(path)
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            raise FormatError(f"{path} leads nowhere: its symbolic links form a loop.") from None
 
 
 def _nothing_at(path: Path) -> str:
@@ -94,6 +120,8 @@ def _nothing_at(path: Path) -> str:
             return f"{path}.pdiparams has no program beside it: {path.name}.json or {path.name}.pdmodel is missing."
         nearby = os.listdir(path.parent) if path.parent.is_dir() else []
         return f"{path} does not exist.{suggest(path.name, nearby[:2000])}"
+    if lite := _files_of_kind(path, Kind.LITE):
+        return str(wrong_kind(lite[0], Kind.LITE, "a Paddle program"))
     inner = [
         str(sub)
         for sub in sorted(path.iterdir())[:50]
@@ -133,8 +161,7 @@ def find_combined_weights(program: Path, variables: list[str]) -> Path | None:
     ):
         return None
     # In a 1.x folder the combined file may have any name.
-    files = [file for file in sorted(folder.iterdir()) if file.is_file() and sniff(file) is Kind.TENSORS]
-    others = [file for file in files if not programs_for_weights(file)]
+    others = [file for file in _files_of_kind(folder, Kind.TENSORS) if not programs_for_weights(file)]
     if len(others) > 1:
         names = ", ".join(file.name for file in others[:8])
         raise FormatError(f"{folder} has several files that could be the weights: {names}. Name one with --params.")
@@ -151,6 +178,10 @@ def variable_file(folder: Path, name: str) -> Path:
     if not is_safe_name(name):
         raise FormatError(f"The variable name {name!r} cannot name a file: it would leave the folder {folder}.")
     return folder / name
+
+
+def is_program_or_weights(file: Path) -> bool:
+    return sniff(file) in (*PROGRAMS, Kind.TENSORS)
 
 
 def is_model_part(file: Path) -> bool:

@@ -3,30 +3,115 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
-from modelio import collector
+from modelio import collector, forking
 from modelio.errors import FormatError, ModelioError, UnsupportedError
-from modelio.formats import locate, pir_json, program_desc, weights
+from modelio.formats import locate, shared_weights, weights
 from modelio.formats.detect import PROGRAMS, Kind, sniff, wrong_kind
+from modelio.formats.held import HeldFile
 from modelio.formats.limits import MAX_PROGRAM_BYTES
-from modelio.model.program import Layout, Program
+from modelio.formats.side_files import read_side_files
+from modelio.formats.snapshot import consistently, hold
+from modelio.model.program import FileLayout, Program
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
 Model: TypeAlias = "Program | str | os.PathLike[str]"
 
 
+@dataclass
+class Unparsed:
+    """A model whose files are held and whose program is still bytes. A start from the cache needs no more."""
+
+    path: Path
+    format: str
+    data: bytes
+    layout: FileLayout
+    weights_file: HeldFile | None = None
+
+    @property
+    def side_files(self) -> Mapping[str, bytes]:
+        return self.layout.side_files
+
+    @forking.postponed
+    @collector.paused()
+    def parse(self) -> Program:
+        """The model as it was when its files were opened."""
+        from modelio.formats import pir_json, program_desc
+
+        try:
+            ir = pir_json.decode(self.data) if self.format == "json" else program_desc.decode(self.data)
+        except UnsupportedError as error:
+            raise UnsupportedError(f"Cannot read {self.path}: {error}") from None
+        except ValueError as error:
+            raise FormatError(
+                f"{self.path} is cut short (truncated) or damaged: {error}. Download or save it again."
+            ) from None
+        program = Program(ir, {}, self.format, path=self.path, layout=self.layout)
+        if self.weights_file:
+            program.params = weights.read_combined(program, self.weights_file)
+        return program
+
+
 def load(path: PathLike, params: PathLike | None = None) -> Program:
-    """Load a Paddle 1.x, 2.x or 3.x model from its program file, its prefix or its folder.
+    """Load a Paddle 1.x, 2.x or 3.x model from its program file, its prefix, its folder or an archive.
 
     `params` names the weights where they are not beside the program. They are mapped, not read.
     """
-    program = read_structure(path, weights_given=params is not None)
-    attach_weights(program, params)
+    return parsed(open_model(path, params))
+
+
+def parsed(model: Program | Unparsed) -> Program:
+    return model if isinstance(model, Program) else model.parse()
+
+
+@forking.postponed
+def open_model(path: PathLike, params: PathLike | None = None) -> Program | Unparsed:
+    """`load` for a Predictor: the program is parsed only if that is needed to find the weights."""
+    source = locate.as_source(path)
+    weights_source = None if params is None else locate.as_source(params)
+
+    def attempt() -> Program | Unparsed:
+        with file_errors(source):
+            if archive := locate.archive_around(source):
+                return _load_from_archive(archive, source.relative_to(archive), weights_source)
+            return _open_files(source, weights_source)
+
+    return consistently(attempt, source)
+
+
+def _open_files(path: Path, params: Path | None) -> Program | Unparsed:
+    model = _open_program(path, weights_given=params is not None)
+    model.layout = replace(model.layout, side_files=read_side_files(model.path.parent))
+    source = params or locate.with_ending(locate.prefix_of(model.path), ".pdiparams")
+    if params is None and model.format == "fluid":
+        source = model.path.with_name("__params__")
+    if source.is_file() and sniff(source) is Kind.TENSORS and not shared_weights.is_shared(source):
+        model.weights_file = hold(source)
+        model.layout = _layout_with(model, source)
+        return model
+    program = model.parse()
+    try:
+        _find_weights(program, params)
+    except weights.MissingWeightsError as error:
+        error.program = program
+        raise
+    return program
+
+
+def _load_from_archive(archive: Path, inner: Path, params: Path | None) -> Program:
+    """The unpacked files are removed at once. What is held of them lasts as long as the program."""
+    from modelio.formats import archives
+
+    with archives.unpacked(archive) as folder:
+        source = folder / inner if inner.parts else archives.model_folder(folder)
+        program = load(source, params)
+    assert program.path is not None
+    program.path = archive / program.path.relative_to(folder)
     return program
 
 
@@ -51,28 +136,25 @@ def read_structure(path: PathLike, *, weights_given: bool = False) -> Program:
     """Load a model's program and leave `params` empty."""
     path = locate.as_source(path)
     with file_errors(path):
-        file = locate.find_program(path)
+        return _open_program(path, weights_given).parse()
+
+
+def _open_program(path: Path, weights_given: bool) -> Unparsed:
+    file = locate.find_program(path)
+    kind = sniff(file)
+    if kind is Kind.TENSORS and not weights_given and (owners := locate.programs_for_weights(file)):
+        file = owners[0]
         kind = sniff(file)
-        if kind is Kind.TENSORS and not weights_given and (owners := locate.programs_for_weights(file)):
-            file = owners[0]
-            kind = sniff(file)
-        if kind not in PROGRAMS:
-            raise wrong_kind(file, kind, "a Paddle program", _advice(kind, weights_given))
-        if file.stat().st_size > MAX_PROGRAM_BYTES:
-            raise FormatError(f"{file} is larger than 2 GB, which no program is.")
-        data = file.read_bytes()
-    try:
-        with collector.paused():
-            ir = pir_json.decode(data) if kind is Kind.PIR else program_desc.decode(data)
-    except UnsupportedError as error:
-        raise UnsupportedError(f"Cannot read {file}: {error}") from None
-    except ValueError as error:
-        raise FormatError(f"{file} is cut short (truncated) or damaged: {error}. Download or save it again.") from None
-    in_folder = (
-        kind is Kind.DESC and locate.prefix_of(file) == file and not locate.with_ending(file, ".pdiparams").exists()
-    )
-    format = "json" if kind is Kind.PIR else "fluid" if in_folder else "pdmodel"
-    return Program(ir, {}, format, path=file, layout=Layout(program_file=file.name) if in_folder else None)
+    if kind not in PROGRAMS:
+        raise wrong_kind(file, kind, "a Paddle program", _advice(kind, weights_given))
+    if file.stat().st_size > MAX_PROGRAM_BYTES:
+        raise FormatError(f"{file} is larger than 2 GB, which no program is.")
+    data = bytes(hold(file, copy=True).buffer())
+    if kind is Kind.PIR:
+        return Unparsed(file, "json", data, FileLayout())
+    if locate.prefix_of(file) == file and not locate.with_ending(file, ".pdiparams").exists():
+        return Unparsed(file, "fluid", data, FileLayout(program_file=file.name))
+    return Unparsed(file, "pdmodel", data, FileLayout())
 
 
 def _advice(kind: Kind, weights_given: bool) -> str:
@@ -88,27 +170,50 @@ def _advice(kind: Kind, weights_given: bool) -> str:
 def attach_weights(program: Program, params: PathLike | None = None) -> None:
     """Give a program from `read_structure` its weights: those at `params`, or those beside it."""
     assert program.path is not None
-    with file_errors(program.path):
-        source = _weights_beside(program, program.path) if params is None else locate.as_source(params)
-        if source is None:
-            return
-        if not source.exists() and not source.is_absolute() and (program.path.parent / source).exists():
-            source = program.path.parent / source  # as 1.x's params_filename
-        if not source.exists():
-            raise weights.MissingWeightsError(f"The weights of {program.path} are missing: {source} does not exist.")
-        if not program.outputs and source.is_file() and sniff(source) is Kind.PICKLE:
-            from modelio.formats.checkpoints.training_state import attach_training_state
+    vars(program).update(vars(load(program.path, params)))
 
-            attach_training_state(program, source)
-        elif source.is_dir():
-            program.params = weights.read_per_variable(program, source)
-        else:
-            program.params = weights.read_combined(program, source)
-        if program.format == "fluid" and (source.is_dir() or source.parent == program.path.parent):
-            program.layout = replace(program.layout, weights_file=None if source.is_dir() else source.name)
-        info = locate.with_ending(source, ".info") if source.is_file() else None
-        if info and info.is_file():
-            program.layout = replace(program.layout, info=info.read_bytes())
+
+def _find_weights(program: Program, params: Path | None) -> None:
+    """Give a program its weights: those at `params`, or those beside it."""
+    assert program.path is not None
+    source = params or _weights_beside(program, program.path)
+    if source is None:
+        return
+    if not source.exists() and not source.is_absolute() and (program.path.parent / source).exists():
+        source = program.path.parent / source  # as 1.x's params_filename
+    if not source.exists():
+        locate.require_no_loop(source)
+        raise weights.MissingWeightsError(f"The weights of {program.path} are missing: {source} does not exist.")
+    if source.is_dir():
+        program.params = weights.read_per_variable(program, source)
+    elif not program.outputs and sniff(source) is Kind.PICKLE:
+        from modelio.formats.checkpoints.training_state import attach_training_state
+
+        attach_training_state(program, source)
+    elif program.persistables() or sniff(source) is not Kind.EMPTY:
+        _read_one_file(program, weights.hold_tensors(source))
+    program.layout = _layout_with(program, source)
+
+
+def _read_one_file(program: Program, file: HeldFile) -> None:
+    if not shared_weights.is_shared(file.path):
+        program.params = weights.read_combined(program, file)
+        return
+    with suppress(FormatError):  # it may have no tensors but this method's
+        program.params = weights.read_combined(program, file)
+        return
+    program.params = shared_weights.read_shared(program, file, read_structure)
+
+
+def _layout_with(model: Program | Unparsed, source: Path) -> FileLayout:
+    """The model's layout, given where its weights are."""
+    layout = model.layout
+    if source.is_dir():
+        return replace(layout, weights_file=None) if model.format == "fluid" else layout
+    if model.format == "fluid" and model.path and source.parent == model.path.parent:
+        layout = replace(layout, weights_file=source.name)
+    info = locate.with_ending(source, ".info")
+    return replace(layout, info=bytes(hold(info, copy=True).buffer())) if info.is_file() else layout
 
 
 def _weights_beside(program: Program, file: Path) -> Path | None:
@@ -120,11 +225,12 @@ def _weights_beside(program: Program, file: Path) -> Path | None:
         return own if own.exists() else None
     if not program.outputs and not own.exists() and locate.with_ending(prefix, ".pdparams").exists():
         return locate.with_ending(prefix, ".pdparams")
-    if combined := locate.find_combined_weights(file, names):
+    if combined := locate.find_combined_weights(file, names) or shared_weights.shared_file_of(file):
         return combined
     has_variable_files = any(locate.is_safe_name(name) and os.path.lexists(file.parent / name) for name in names)
     if has_variable_files or (program.format == "fluid" and not all(map(locate.is_safe_name, names))):
         return file.parent
+    locate.require_no_loop(own)
     expected = (
         f"{file.parent} has neither __params__ nor a file per variable"
         if program.format == "fluid"

@@ -4,91 +4,28 @@ from __future__ import annotations
 
 import io
 import math
-import mmap
-import os
 import struct
-import weakref
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
 from modelio.errors import FormatError, UnsupportedError
 from modelio.formats import framework_proto
+from modelio.formats.held import HeldFile
 from modelio.formats.limits import MAX_RANK
 from modelio.model import dtypes
-from modelio.model.params import StoredTensor
+from modelio.model.params import Span, StoredTensor, array_chunks
 
-_CHUNK = 16 << 20
-_SMALL_FILE = 64 << 10
 _MAX_DESCRIPTION = 1024
 _MAX_DENSE_ROWS_BYTES = 4 << 30
-
-# Each map holds a file descriptor, and a 1.x folder can have thousands of files.
-_open_maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
-_MAX_OPEN_MAPS = max(os.sysconf("SC_OPEN_MAX") // 2, 64) if hasattr(os, "sysconf") else 4096
-
-
-def _identity(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
-
-
-class _Content:
-    """A file's bytes as they were when it was opened, even after another file has taken its name."""
-
-    def __init__(self, path: Path, file: BinaryIO) -> None:
-        status = os.fstat(file.fileno())
-        self.path = path.resolve()
-        self.identity = _identity(status)
-        self.size = status.st_size
-        self._buffer: bytes | mmap.mmap
-        self.is_mapped = self.size > _SMALL_FILE and len(_open_maps) < _MAX_OPEN_MAPS
-        if self.is_mapped:
-            self._buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            _open_maps.add(self._buffer)
-        else:
-            self._buffer = file.read()
-
-    def buffer(self) -> bytes | mmap.mmap:
-        self.require_unchanged()
-        return self._buffer
-
-    def require_unchanged(self) -> None:
-        """A map shows later writes to its file, and touching a page past a shortened end kills the process."""
-        if not isinstance(self._buffer, mmap.mmap):
-            return
-        now = self._identity_now()
-        if (now[:2] == self.identity[:2] and now != self.identity) or self._buffer.size() != self.size:
-            raise FormatError(
-                f"{self.path} was rewritten while it was loaded. Load the model again. To update a model that is in "
-                "use, write a new file and rename it over the old one, as `modelio save` does."
-            )
-
-    def is_on_disk(self) -> bool:
-        return self._identity_now() == self.identity
-
-    def _identity_now(self) -> tuple[int, ...]:
-        try:
-            return _identity(os.stat(self.path))
-        except OSError:
-            return ()
-
-    def copy_to(self, file: BinaryIO, start: int, end: int) -> None:
-        for offset in range(start, end, _CHUNK):
-            buffer, stop = self.buffer(), min(offset + _CHUNK, end)
-            file.write(memoryview(buffer)[offset:stop])
-            if isinstance(buffer, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-                page = offset - offset % mmap.PAGESIZE
-                buffer.madvise(mmap.MADV_DONTNEED, page, stop - page)  # or the whole file ends up resident
 
 
 @dataclass(eq=False)
 class Record(StoredTensor):
     """One tensor of a stream. Selected rows read as the dense tensor that they stand for."""
 
-    content: _Content
+    file: HeldFile
     start: int
     data_start: int
     end: int
@@ -99,61 +36,39 @@ class Record(StoredTensor):
 
     def array(self) -> np.ndarray:
         dtype = dtypes.to_numpy(self.dtype)
-        data = np.frombuffer(
-            self.content.buffer(), dtype, (self.end - self.data_start) // dtype.itemsize, self.data_start
-        )
+        data = np.frombuffer(self.file.buffer(), dtype, (self.end - self.data_start) // dtype.itemsize, self.data_start)
         if self.rows is None:
             return data.reshape(self.shape)
         if math.prod(self.shape) * dtype.itemsize > max(_MAX_DENSE_ROWS_BYTES, data.nbytes):
-            raise UnsupportedError(f"{self.content.path} holds a few rows of a {list(self.shape)} table: too large.")
+            raise UnsupportedError(f"{self.file.path} holds a few rows of a {list(self.shape)} table: too large.")
         dense = np.zeros(self.shape, dtype)
         np.add.at(dense, self.rows, data.reshape(len(self.rows), *self.shape[1:]))
         dense.flags.writeable = False
         return dense
 
-    def location(self) -> tuple[Path, int, int] | None:
-        if self.rows is not None or not self.content.is_on_disk():
-            return None
-        return self.content.path, self.data_start, self.end - self.data_start
-
-    def guard(self) -> Callable[[], None] | None:
-        return self.content.require_unchanged if self.content.is_mapped else None
+    def span(self) -> Span | None:
+        return Span(self.file, self.data_start, self.end - self.data_start) if self.rows is None else None
 
 
 class TensorReader:
     """Reads the records of a file in turn. Only their headers are read, and each length is checked first."""
 
-    def __init__(self, path: Path) -> None:
-        self._file = open(path, "rb", buffering=0)  # noqa: SIM115 - closed by __exit__
-        try:
-            self._content = _Content(path, self._file)
-        except BaseException:
-            self._file.close()
-            raise
+    def __init__(self, file: HeldFile) -> None:
+        self._file = file
         self.offset = 0
-
-    def __enter__(self) -> TensorReader:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
 
     @property
     def remaining(self) -> int:
-        return self._content.size - self.offset
+        return self._file.size - self.offset
 
     def _skip(self, size: int) -> int:
         if size > self.remaining:
-            raise EOFError(f"it ends at byte {self._content.size:,}, {size - self.remaining:,} or more bytes early")
+            raise EOFError(f"it ends at byte {self._file.size:,}, {size - self.remaining:,} or more bytes early")
         self.offset += size
         return self.offset - size
 
     def _take(self, size: int) -> bytes:
-        self._file.seek(self._skip(size))
-        data = self._file.read(size)
-        if len(data) != size:
-            raise EOFError("it became shorter while it was read")
-        return data
+        return self._file.read(self._skip(size), size)
 
     def _number(self, code: str) -> int:
         return struct.unpack(code, self._take(struct.calcsize(code)))[0]
@@ -181,7 +96,7 @@ class TensorReader:
             if shape[:1] != rows.shape or height < 0 or ((rows < 0) | (rows >= height)).any():
                 raise ValueError(f"the rows of the tensor at byte {start:,} do not fit its height")
             shape = (height, *shape[1:])
-        return Record(self._content, start, data_start, self.offset, shape, dtype, tuple(lod), rows)
+        return Record(self._file, start, data_start, self.offset, shape, dtype, tuple(lod), rows)
 
     def _description(self, start: int) -> tuple[tuple[int, ...], str]:
         size = self._number("<i")
@@ -195,30 +110,30 @@ class TensorReader:
         raise ValueError(f"the tensor at byte {start:,} has an impossible shape or dtype")
 
 
-def read_records(path: Path) -> list[Record]:
+def read_records(file: HeldFile) -> list[Record]:
     """Read a stream that no program describes: dense records, or one of selected rows."""
-    with TensorReader(path) as reader:
-        try:
-            records = []
-            while reader.remaining:
-                records.append(reader.read())
-            return records
-        except (EOFError, ValueError) as error:
-            problem = f"{path} is {'cut short' if isinstance(error, EOFError) else 'damaged'}: {error}."
-        reader.offset = 0
-        try:
-            record = reader.read(selected_rows=True)
-        except (EOFError, ValueError):
-            raise FormatError(problem) from None
-        if reader.remaining:
-            raise FormatError(problem)
-        return [record]
+    reader = TensorReader(file)
+    try:
+        records = []
+        while reader.remaining:
+            records.append(reader.read())
+        return records
+    except (EOFError, ValueError) as error:
+        problem = f"{file.path} is {'cut short' if isinstance(error, EOFError) else 'damaged'}: {error}."
+    reader.offset = 0
+    try:
+        record = reader.read(selected_rows=True)
+    except (EOFError, ValueError):
+        raise FormatError(problem) from None
+    if reader.remaining:
+        raise FormatError(problem)
+    return [record]
 
 
 def write_record(file: BinaryIO, tensor: np.ndarray | StoredTensor, *, selected_rows: bool = False) -> None:
     """Append a tensor to a stream. One that came from a stream is copied through without being loaded."""
     if isinstance(tensor, Record) and (tensor.rows is not None) == selected_rows:
-        tensor.content.copy_to(file, tensor.start, tensor.end)
+        file.writelines(tensor.file.chunks(tensor.start, tensor.end))
         return
     array = tensor.array() if isinstance(tensor, StoredTensor) else tensor
     if array.dtype.name not in dtypes.TO_DESC:
@@ -232,15 +147,3 @@ def write_record(file: BinaryIO, tensor: np.ndarray | StoredTensor, *, selected_
     file.write(header.getvalue())
     for chunk in array_chunks(array):
         file.write(chunk)
-
-
-def array_chunks(array: np.ndarray) -> Iterator[memoryview]:
-    """An array's bytes in row-major order, with no copy of the whole even if it is strided or broadcast."""
-    if array.nbytes <= _CHUNK:
-        yield np.ascontiguousarray(array, dtypes.to_numpy(array.dtype.name)).reshape(-1).view(np.uint8).data
-    elif len(array) == 1:
-        yield from array_chunks(array[0])
-    else:
-        step = max(_CHUNK * len(array) // array.nbytes, 1)
-        for start in range(0, len(array), step):
-            yield from array_chunks(array[start : start + step])

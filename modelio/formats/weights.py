@@ -7,7 +7,9 @@ from pathlib import Path
 
 from modelio.errors import FormatError, UnsupportedError
 from modelio.formats.detect import PROGRAMS, Kind, sniff, wrong_kind
+from modelio.formats.held import HeldFile
 from modelio.formats.locate import variable_file
+from modelio.formats.snapshot import hold
 from modelio.formats.tensors import Record, TensorReader
 from modelio.model.desc import ProgramDesc, VarKind
 from modelio.model.params import Params, ParamSpec
@@ -18,6 +20,8 @@ CHECKPOINT_ADVICE = " To put a checkpoint into a model: modelio save MODEL DEST 
 
 class MissingWeightsError(FormatError):
     """The program is whole, but its weights are not there."""
+
+    program: Program  # with no `params`
 
 
 def selected_rows_names(program: Program) -> set[str]:
@@ -46,26 +50,32 @@ def mismatch(declared: TensorSpec, actual: ParamSpec, *, exact_dtype: bool = Fal
     )
 
 
-def read_combined(program: Program, path: Path) -> Params:
+def hold_tensors(path: Path) -> HeldFile:
+    kind = sniff(path)
+    if kind is not Kind.TENSORS:
+        advice = " The program comes first and the weights second." if kind in PROGRAMS else ""
+        is_checkpoint = kind in (Kind.PICKLE, Kind.SAFETENSORS)
+        raise wrong_kind(path, kind, "a model's weights file", CHECKPOINT_ADVICE if is_checkpoint else advice)
+    return hold(path)
+
+
+def read_combined(program: Program, file: HeldFile) -> Params:
     declared, sparse = program.persistables(), selected_rows_names(program)
-    if not declared and path.is_file() and not path.stat().st_size:
-        return Params()
-    _require_tensors(path)
     _refuse_vocabulary(program)
-    params = Params()
-    with TensorReader(path) as reader:
-        for name, spec in declared.items():
-            if not reader.remaining:
-                raise FormatError(
-                    f"{path} is cut short, or belongs to another model: it ends after {len(params)} of the "
-                    f"{len(declared)} tensors that {program.path} needs."
-                )
-            params.put(name, _read_checked(reader, program, path, spec, name in sparse))
-        if reader.remaining:
+    params, reader, path = Params(), TensorReader(file), file.path
+    file.require_unchanged()
+    for name, spec in declared.items():
+        if not reader.remaining:
             raise FormatError(
-                f"{path} does not match {program.path}: {reader.remaining:,} bytes are left after the program's "
-                f"{len(declared)} tensors. These may be another model's weights."
+                f"{path} is cut short, or belongs to another model: it ends after {len(params)} of the "
+                f"{len(declared)} tensors that {program.path} needs."
             )
+        params.put(name, _read_checked(reader, program, path, spec, name in sparse))
+    if reader.remaining:
+        raise FormatError(
+            f"{path} does not match {program.path}: {reader.remaining:,} bytes are left after the program's "
+            f"{len(declared)} tensors. These may be another model's weights."
+        )
     return params
 
 
@@ -77,11 +87,10 @@ def read_per_variable(program: Program, folder: Path) -> Params:
         raise MissingWeightsError(f"Weights of {program.path} are missing: {files[missing[0]]} does not exist{more}.")
     params = Params()
     for name, file in files.items():
-        _require_tensors(file)
-        with TensorReader(file) as reader:
-            params.put(name, _read_checked(reader, program, file, declared[name], name in sparse))
-            if reader.remaining:
-                raise FormatError(f"{file} is damaged: {reader.remaining:,} bytes are left after its tensor.")
+        reader = TensorReader(hold_tensors(file))
+        params.put(name, _read_checked(reader, program, file, declared[name], name in sparse))
+        if reader.remaining:
+            raise FormatError(f"{file} is damaged: {reader.remaining:,} bytes are left after its tensor.")
     return params
 
 
@@ -94,14 +103,6 @@ def _refuse_vocabulary(program: Program) -> None:
                 f"{program.path} tokenizes text itself (vocabulary {var.name!r}), which modelio cannot do. "
                 "Export the model with token ids as its input."
             )
-
-
-def _require_tensors(path: Path) -> None:
-    kind = sniff(path)
-    if kind is not Kind.TENSORS:
-        advice = " The program comes first and the weights second." if kind in PROGRAMS else ""
-        is_checkpoint = kind in (Kind.PICKLE, Kind.SAFETENSORS)
-        raise wrong_kind(path, kind, "a model's weights file", CHECKPOINT_ADVICE if is_checkpoint else advice)
 
 
 def _read_checked(reader: TensorReader, program: Program, path: Path, spec: TensorSpec, sparse: bool) -> Record:

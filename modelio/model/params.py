@@ -3,13 +3,35 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from modelio.errors import ModelioError, suggest
+from modelio.model import dtypes
+
+if TYPE_CHECKING:
+    from modelio.formats.held import HeldFile
+
+_CHUNK = 16 << 20
+
+
+class Span(NamedTuple):
+    """Where a tensor's row-major data lies."""
+
+    file: HeldFile
+    offset: int
+    size: int
+
+    def read(self, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+        """A copy of the data that leaves none of the file's pages resident."""
+        data, done = np.empty(self.size, "uint8"), 0
+        for chunk in self.file.chunks(self.offset, self.offset + self.size):
+            data.data[done : done + len(chunk)] = chunk
+            done += len(chunk)
+        return data.view(dtypes.to_numpy(dtype)).reshape(shape)
 
 
 class ParamSpec(NamedTuple):
@@ -20,6 +42,7 @@ class ParamSpec(NamedTuple):
 class StoredTensor(ABC):
     """A tensor that is still in a file."""
 
+    file: HeldFile
     shape: tuple[int, ...]
     dtype: str
 
@@ -28,12 +51,8 @@ class StoredTensor(ABC):
         """Return a read-only view of the data."""
 
     @abstractmethod
-    def location(self) -> tuple[Path, int, int] | None:
-        """Return the file, offset and size of the row-major data, if the file on disk still holds it."""
-
-    @abstractmethod
-    def guard(self) -> Callable[[], None] | None:
-        """Return a check, shared by the tensors of a mapped file, that raises once it is rewritten in place."""
+    def span(self) -> Span | None:
+        """None if the file holds the data in another form."""
 
 
 class UnknownVariableError(ModelioError, KeyError):
@@ -64,18 +83,31 @@ class Params(MutableMapping[str, np.ndarray]):
         entry = self.entry(name)
         return ParamSpec(entry.shape, entry.dtype if isinstance(entry, StoredTensor) else entry.dtype.name)
 
+    def span(self, name: str) -> Span | None:
+        entry = self.entry(name)
+        return entry.span() if isinstance(entry, StoredTensor) else None
+
     def location(self, name: str) -> tuple[Path, int, int] | None:
         """Return (resolved path, offset, size in bytes) of the data, or None unless a file holds it now."""
-        entry = self.entry(name)
-        return entry.location() if isinstance(entry, StoredTensor) else None
+        span = self.span(name)
+        return (span.file.real_path, span.offset, span.size) if span and span.file.is_on_disk() else None
 
-    def guard(self, name: str) -> Callable[[], None] | None:
-        entry = self.entry(name)
-        return entry.guard() if isinstance(entry, StoredTensor) else None
+    def files(self) -> list[HeldFile]:
+        """The files that the tensors lie in."""
+        return list(dict.fromkeys(entry.file for entry in self._entries.values() if isinstance(entry, StoredTensor)))
 
-    def guards(self) -> list[Callable[[], None]]:
-        """Return a check for each mapped file that the tensors lie in."""
-        return list(dict.fromkeys(filter(None, map(self.guard, self))))
+    def read(self, name: str) -> np.ndarray:
+        """Return a copy, which no later change to a file can reach."""
+        if span := self.span(name):
+            shape, dtype = self.spec(name)
+            return span.read(dtype, shape)
+        return np.array(self[name], order="C")
+
+    def chunks(self, name: str) -> Iterator[bytes | memoryview]:
+        """The row-major bytes, a part at a time, so that they never become resident."""
+        if span := self.span(name):
+            return span.file.chunks(span.offset, span.offset + span.size)
+        return array_chunks(self[name])
 
     def put(self, name: str, tensor: Any) -> None:
         """Add or replace a tensor, with no check and no copy."""
@@ -143,4 +175,17 @@ class Params(MutableMapping[str, np.ndarray]):
         return self.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Params, (dict(self),)
+        copies = {name: self.read(name) if self.span(name) else self[name] for name in self}
+        return Params, (copies,)
+
+
+def array_chunks(array: np.ndarray) -> Iterator[memoryview]:
+    """An array's bytes in row-major order, with no copy of the whole even if it is strided or broadcast."""
+    if array.nbytes <= _CHUNK:
+        yield np.ascontiguousarray(array, dtypes.to_numpy(array.dtype.name)).reshape(-1).view(np.uint8).data
+    elif len(array) == 1:
+        yield from array_chunks(array[0])
+    else:
+        step = max(_CHUNK * len(array) // array.nbytes, 1)
+        for start in range(0, len(array), step):
+            yield from array_chunks(array[start : start + step])

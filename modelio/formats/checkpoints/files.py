@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import io
 import json
-import mmap
 import struct
 import warnings
+import zipfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, BinaryIO
@@ -19,7 +20,9 @@ from modelio.formats import atomic, locate, tensors
 from modelio.formats.checkpoints import distributed, flat
 from modelio.formats.checkpoints import pickle as checkpoint_pickle
 from modelio.formats.detect import PROGRAMS, Kind, sniff, wrong_kind
+from modelio.formats.numpy_files import DAMAGE
 from modelio.formats.reading import PathLike, file_errors, load
+from modelio.formats.snapshot import consistently, hold
 from modelio.state.tree import Leaf, StateDict, StreamArray, as_saveable, map_leaves, named, tensor_leaves
 
 _WRITERS: dict[str, Callable[[Any, IO[bytes]], None]] = {
@@ -48,7 +51,8 @@ def load_state(path: PathLike) -> Any:
             vars(copy).update(vars(array))
         return copy
 
-    return map_leaves(read_state(path), owned)
+    source = locate.as_source(path)
+    return consistently(lambda: map_leaves(read_state(source), owned), source)
 
 
 def read_state(path: PathLike) -> Any:
@@ -57,9 +61,13 @@ def read_state(path: PathLike) -> Any:
     with file_errors(path):
         if path.is_dir():
             return _read_folder(path)
+        archive = locate.archive_around(path)
+        if archive and not _is_npz(archive):
+            return _read_archive(archive, path.relative_to(archive))
         if not path.exists() and path.name and (with_suffix := locate.with_ending(path, ".pdparams")).exists():
             path = with_suffix
         if not path.exists():
+            locate.require_no_loop(path)
             nearby = [file.name for file in path.parent.iterdir()] if path.parent.is_dir() else []
             raise FormatError(f"{path} does not exist.{suggest(path.name, nearby[:2000])}")
         if path.name.endswith(_INDEX_ENDING):
@@ -116,17 +124,33 @@ def _read_file(path: Path) -> Any:
     if kind in PROGRAMS or (kind is Kind.TENSORS and locate.programs_for_weights(path)):
         return _weights_of(path)
     if kind is Kind.TENSORS:
-        arrays = [_stream_array(record) for record in tensors.read_records(path)]
+        arrays = [_stream_array(record) for record in tensors.read_records(hold(path))]
         return arrays[0] if len(arrays) == 1 else arrays
     if kind not in (Kind.PICKLE, Kind.SAFETENSORS, Kind.UNKNOWN):
         raise wrong_kind(path, kind, "a checkpoint")
-    with open(path, "rb") as file:
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    data = hold(path).buffer()
     if kind is Kind.SAFETENSORS:
         return flat.read_safetensors(data, str(path))
     if kind is Kind.UNKNOWN and data[:1] not in b"c(}]":  # how pickles begin that have no protocol mark
         raise wrong_kind(path, kind, "a checkpoint")
     return checkpoint_pickle.read_pickle(data, str(path))
+
+
+def _is_npz(archive: Path) -> bool:
+    """Under any name. A damaged zip file is left to the reader of .npz, to say so."""
+    if sniff(archive) is not Kind.ZIP:
+        return False
+    with suppress(*DAMAGE), zipfile.ZipFile(archive) as members:
+        names = members.namelist()
+        return archive.suffix.lower() != ".zip" or not names or names[0].endswith(".npy")
+    return True
+
+
+def _read_archive(archive: Path, inner: Path) -> Any:
+    from modelio.formats import archives
+
+    with archives.unpacked(archive) as folder:
+        return load_state(folder / inner if inner.parts else archives.model_folder(folder))
 
 
 def _weights_of(model: Path) -> StateDict:

@@ -11,8 +11,8 @@ import numpy as np
 
 from modelio.errors import FormatError, ModelioError, ModelioWarning
 from modelio.formats.checkpoints.unpickle import unpickle
-from modelio.formats.tensors import array_chunks
 from modelio.model import dtypes
+from modelio.model.params import array_chunks
 from modelio.state.tree import StateDict, is_plain, named, tensor_leaves, variable_name
 
 _NAME_TABLE = "StructuredToParameterName@@"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from modelio.errors import FormatError
-from modelio.formats import atomic, locate, weights
+from modelio.formats import locate, weights
 from modelio.formats.checkpoints.files import load_state
 from modelio.formats.checkpoints.pickle import write_pickle
 from modelio.model.params import Params, ParamSpec
@@ -35,12 +35,8 @@ def _read(program: Program, path: Path) -> Params:
     return Params(found)
 
 
-def write_training_program(program: Program, params: Params, data: bytes, path: Path, overwrite: bool) -> None:
+def write_training_state(program: Program, params: Params, parameters: Path, optimizer: Path) -> None:
     optimizer_state = program.layout.optimizer_state or frozenset()
-    # A .pdiparams of this name would be read in place of the checkpoints, so it goes.
-    others = [locate.with_ending(locate.prefix_of(path), ending) for ending in (".pdparams", ".pdopt", ".pdiparams")]
-    with atomic.atomic_files([path, *others], overwrite=overwrite) as (new_program, new_parameters, new_state, _):
-        new_program.write_bytes(data)
-        for staged, is_state in ((new_parameters, False), (new_state, True)):
-            with open(staged, "xb") as file:
-                write_pickle({name: params[name] for name in params if (name in optimizer_state) == is_state}, file)
+    for path, is_state in ((parameters, False), (optimizer, True)):
+        with open(path, "xb") as file:
+            write_pickle({name: params[name] for name in params if (name in optimizer_state) == is_state}, file)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import modelio
-from modelio.infer.plan import cache, derived_weights
+from modelio.infer.plan import cache, planning
 from tests.helpers.build import legacy_program
 from tests.helpers.support import ROOT
 
@@ -118,7 +118,7 @@ def check(tmp_path):
 
 
 def test_large_derived_weights_are_kept_and_checked(folder, check, monkeypatch):
-    monkeypatch.setattr(derived_weights, "_WORTHWHILE_BYTES", 0)
+    monkeypatch.setattr(planning, "_INLINE_BYTES", 0)
     check()
     (kept,) = folder.glob("*.weights")
     check()
@@ -137,7 +137,7 @@ def test_small_derived_weights_are_kept_with_the_graph(folder, check, monkeypatc
 
 @pytest.mark.parametrize("place", ["off", "m.pdmodel/cache"])
 def test_large_derived_weights_need_no_cache(check, tmp_path, monkeypatch, place):
-    monkeypatch.setattr(derived_weights, "_WORTHWHILE_BYTES", 0)
+    monkeypatch.setattr(planning, "_INLINE_BYTES", 0)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MODELIO_CACHE", place)
     check()

@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 
 import modelio
-from modelio.formats import pir_json, program_desc, tensors
+from modelio.formats import pir_json, program_desc
 from modelio.model import dtypes, pir
 from modelio.model.desc import Attr, AttrType, BlockDesc, OpDesc, ProgramDesc, VarDesc, VarKind
+from modelio.model.params import array_chunks
 from modelio.model.pir import PirAttr, PirBlock, PirOp, PirProgram, PirType, PirValue
-from modelio.model.program import Layout, Program, TensorSpec
+from modelio.model.program import FileLayout, Program, TensorSpec
 from tests.helpers.cases import DATA, cases_in
 from tests.helpers.models import FORMATS, contents, model_copy, report, training_copy
 
@@ -169,7 +170,7 @@ def weights_only(params, kind=VarKind.DENSE, **layout):
     variables = {
         name: VarDesc(name, kind, array.dtype.name, array.shape, persistable=True) for name, array in params.items()
     }
-    return Program(ProgramDesc([BlockDesc(vars=variables)]), params, "fluid", layout=Layout(**layout))
+    return Program(ProgramDesc([BlockDesc(vars=variables)]), params, "fluid", layout=FileLayout(**layout))
 
 
 @pytest.mark.parametrize("weights_file", [None, "__params__", "any name"])
@@ -200,9 +201,9 @@ def test_selected_rows_read_as_their_dense_tensor(tmp_path):
 
 
 def test_large_arrays_are_written_in_pieces(monkeypatch):
-    monkeypatch.setattr(tensors, "_CHUNK", 16)
+    monkeypatch.setattr("modelio.model.params._CHUNK", 16)
     array = np.arange(90, dtype="int32").reshape(1, 9, 10).swapaxes(1, 2)
-    chunks = list(tensors.array_chunks(array))
+    chunks = list(array_chunks(array))
     assert b"".join(chunks) == array.tobytes() and max(map(len, chunks)) <= 16
 
 

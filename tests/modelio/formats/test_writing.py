@@ -9,8 +9,8 @@ import pytest
 
 import modelio
 from modelio.converters.edit import verbs
-from modelio.formats import atomic, tensors, write_program, writing
-from modelio.model.program import Layout
+from modelio.formats import atomic, held, write_program, writing
+from modelio.model.program import FileLayout
 from tests.helpers.models import FORMATS, contents, model_copy, report
 
 
@@ -33,7 +33,7 @@ def test_nothing_is_replaced_unasked(format, tmp_path):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_saving_over_a_loaded_model(format, tmp_path, monkeypatch):
-    monkeypatch.setattr(tensors, "_SMALL_FILE", 0)
+    monkeypatch.setattr(held, "SMALL_FILE", 0)
     path = model_copy(format, tmp_path)
     loaded, original = modelio.load(path), contents(tmp_path)
     modelio.save(changed(path), path, overwrite=True)
@@ -89,7 +89,7 @@ def test_old_weight_files_do_not_outlive_their_program(tmp_path):
     path = model_copy("fluid", tmp_path)
     (path / "labels.txt").write_text("cat")
     program = modelio.load(path)
-    for layout in (Layout(), Layout(weights_file="params"), Layout("model", "w")):
+    for layout in (FileLayout(), FileLayout(weights_file="params"), FileLayout("model", "w")):
         program.layout = layout
         modelio.save(program, path, overwrite=True)
         assert set(contents(path)) == {layout.program_file, layout.weights_file, "labels.txt"}
@@ -98,7 +98,7 @@ def test_old_weight_files_do_not_outlive_their_program(tmp_path):
 def test_stale_layer_names_are_removed(tmp_path):
     path = model_copy("pdmodel", tmp_path)
     program = modelio.load(path)
-    program.layout = Layout()
+    program.layout = FileLayout()
     modelio.save(program, path, overwrite=True)
     assert not (tmp_path / "model.pdiparams.info").exists()
 

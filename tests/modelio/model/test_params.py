@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import modelio
-from modelio.formats import tensors
+from modelio.formats import held
 from tests.helpers.models import model_copy, report
 
 
@@ -52,7 +52,7 @@ def test_it_behaves_as_a_mapping(params):
 
 
 def test_a_file_shortened_in_place_is_an_error_and_not_a_crash(tmp_path, monkeypatch):
-    monkeypatch.setattr(tensors, "_SMALL_FILE", 0)
+    monkeypatch.setattr(held, "SMALL_FILE", 0)
     params = modelio.load(model_copy("json", tmp_path)).params
     (tmp_path / "model.pdiparams").write_bytes(b"")
     with pytest.raises(modelio.ModelioError, match="rewritten"):
