@@ -160,7 +160,7 @@ def _white_level(image: Image, values: np.ndarray, name: str) -> int:
             warnings.warn(f"{found}, out of {white}, so it is all but black.", ModelioWarning, stacklevel=1)
         return int(white)
     for white in (1, 255, 65535):
-        if low >= -_OVERSHOOT * white and high <= (1 + _OVERSHOOT) * white:
+        if low >= -_OVERSHOOT * max(high, 1) and high <= (1 + _OVERSHOOT) * white:
             if white > 1 or image.mode != "F":
                 warnings.warn(f"{found}, so {white} is taken for white.", ModelioWarning, stacklevel=1)
             return white
