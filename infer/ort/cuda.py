@@ -70,18 +70,18 @@ def is_hidden() -> bool:
     return os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
 
 
-@functools.cache
 def problem(index: int = 0, with_cudnn: bool = True) -> str | None:
-    """Why GPU `index` cannot be used, or None if it can."""
+    """Why GPU `index` cannot be used, or None if it can. This also loads the CUDA libraries that pip brought."""
     if driver_problem():
         return driver_problem()
     if is_hidden():
         return "CUDA_VISIBLE_DEVICES hides every GPU."
-    return build_problem() or _probe(index, with_cudnn)
+    return build_problem() or _probe(index, "Abs") or (_probe(index, "Conv") if with_cudnn else None)
 
 
-def _probe(index: int, with_cudnn: bool) -> str | None:
-    """cuDNN is loaded only when the first convolution runs."""
+@functools.cache
+def _probe(index: int, op: str) -> str | None:
+    """Abs is a kernel of ONNX Runtime's own, built for some GPUs only. Conv is cuDNN's, which loads when it runs."""
     import numpy as np
 
     runtime, ones = onnxruntime(), np.ones((1, 1, 1, 1), "float32")
@@ -90,23 +90,54 @@ def _probe(index: int, with_cudnn: bool) -> str | None:
         runtime.set_default_logger_severity(3)  # errors only: it warns about plugins for every CUDA session
         runtime.preload_dlls()
         try:
-            providers = [("CUDAExecutionProvider", {"device_id": index})]
-            session = runtime.InferenceSession(_convolution(), providers=providers, enable_fallback=0)
-            if "CUDAExecutionProvider" in session.get_providers():
-                if with_cudnn:
-                    session.run(None, {"x": ones, "w": ones})
-                return None
+            with using(index):
+                providers = [("CUDAExecutionProvider", {"device_id": index})]
+                session = runtime.InferenceSession(_one_node(op), providers=providers, enable_fallback=0)
+                if "CUDAExecutionProvider" in session.get_providers():
+                    session.run(None, {"x": ones})
+                    del session  # freeing its memory sets the device too
+                    return None
         except Exception as error:  # ONNX Runtime's errors share no base class
             failure = str(error)
     return _explain(failure or log.getvalue(), index)
 
 
-def _convolution() -> bytes:
+def _one_node(op: str) -> bytes:
     from modelio.converters.onnx.ir.graph import Graph, Node, Tensor
     from modelio.converters.onnx.ir.serialize import serialize
 
-    x, w, y = (Tensor("float32", (1, 1, 1, 1), name=name) for name in "xwy")
-    return serialize(Graph([x, w], [Node("Conv", [x, w], [y], {})], [y]), ["y"]).model.SerializeToString()
+    x, y = (Tensor("float32", (1, 1, 1, 1), name=name) for name in "xy")
+    node = Node(op, [x, x] if op == "Conv" else [x], [y], {})
+    return serialize(Graph([x], [node], [y]), ["y"]).model.SerializeToString()
+
+
+@contextlib.contextmanager
+def using(index: int | None) -> Iterator[None]:
+    """Make a GPU the thread's current one, and then restore the caller's, which ONNX Runtime would not."""
+    library, before = None if index is None else _cuda_runtime(), ctypes.c_int()
+    if library is None or library.cudaGetDevice(ctypes.byref(before)) or before.value == index:
+        yield
+        return
+    library.cudaSetDevice(index)
+    try:
+        yield
+    finally:
+        library.cudaSetDevice(before)
+
+
+def set_device(index: int) -> None:
+    if library := _cuda_runtime():
+        library.cudaSetDevice(index)
+
+
+@functools.cache
+def _cuda_runtime() -> ctypes.CDLL | None:
+    """The library that ONNX Runtime uses. Without it, the session says what is missing."""
+    major = getattr(onnxruntime(), "cuda_version", "").partition(".")[0]
+    try:
+        return ctypes.CDLL(f"cudart64_{major}.dll" if sys.platform == "win32" else f"libcudart.so.{major}")
+    except OSError:
+        return None
 
 
 def _explain(log: str, index: int) -> str:
@@ -118,6 +149,8 @@ def _explain(log: str, index: int) -> str:
         return f"{library} is missing. Install modelio with its `cuda` extra, which brings CUDA {version} and cuDNN."
     if "cuDNN is unavailable" in log:
         return "cuDNN does not load. Install modelio with its `cuda` extra, which brings it."
+    if re.search("no kernel image|NoKernelImage|unsupported toolchain|UnsupportedPtx", log):
+        return f"this build of onnxruntime-gpu has no code for GPU {index}. Install one that was built for it."
     if "insufficient" in log:
         return f"the NVIDIA driver is too old for CUDA {getattr(onnxruntime(), 'cuda_version', '')}. Update it."
     if "no CUDA-capable device" in log:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import re
 import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
+from modelio.converters.onnx.ir.graph import Port
 from modelio.errors import ModelioError, ModelioWarning
 from modelio.infer.ort import cuda
-from modelio.infer.plan import cache
 
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
 _SEARCHES = {"exhaustive": "EXHAUSTIVE", "heuristic": "HEURISTIC", "default": "DEFAULT"}
+
+Providers: TypeAlias = list[tuple[str, dict[str, Any]]]  # the first choice first, each with its options
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Settings:
     tf32: bool = False
     conv_search: str = "auto"
     cuda_graph: bool = False
-    tensorrt: bool = False
+    tensorrt: bool | Mapping[str, Sequence[Sequence[int]]] = False
 
     def __post_init__(self) -> None:
         for name in ("threads", "memory_limit"):
@@ -44,29 +47,55 @@ class Settings:
     def device(self) -> str:
         return "cpu" if self.gpu is None else f"cuda:{self.gpu}"
 
-    def providers(self, fixed_shapes: bool) -> list[tuple[str, dict[str, Any]]]:
+    def harmful_optimizers(self) -> list[str]:
+        """Those of ONNX Runtime's own rewrites that would change a result on CUDA, or fail there."""
         if self.gpu is None:
-            return [(CPU, {})]
-        # An exhaustive search runs again for every new shape, which only pays if shapes never change.
-        search = _SEARCHES.get(self.conv_search, "EXHAUSTIVE" if fixed_shapes else "HEURISTIC")
-        options: dict[str, Any] = {"device_id": self.gpu, "use_tf32": int(self.tf32), "cudnn_conv_algo_search": search}
-        if self.memory_limit:
-            options |= {"gpu_mem_limit": int(self.memory_limit), "arena_extend_strategy": "kSameAsRequested"}
-        if self.cuda_graph:
-            options["enable_cuda_graph"] = 1
-        return [*([(TENSORRT, self._tensorrt_options())] if self.tensorrt else []), (CUDA, options), (CPU, {})]
-
-    def _tensorrt_options(self) -> dict[str, Any]:
-        options: dict[str, Any] = {"device_id": self.gpu, "trt_fp16_enable": self.precision == "fp16"}
-        if self.memory_limit:
-            options["trt_max_workspace_size"] = int(self.memory_limit)
-        return options
+            return []
+        harmful = [
+            "WeightBiasQuantization",  # rounds float weights that lie between quantised ops
+            "BiasSoftmaxFusion",  # its kernel fails on an empty tensor
+        ]
+        if self.precision == "fp16":
+            harmful.append("MatmulTransposeFusion")  # makes a Cast that no device gets, so the model does not load
+        return harmful
 
 
-def with_engine_cache(options: dict[str, Any], key: str | None) -> dict[str, Any]:
-    """TensorRT names an engine after the graph alone, so each content key gets a folder of its own."""
-    folder = cache.engine_folder(key) if key else None
-    return options | ({"trt_engine_cache_enable": True, "trt_engine_cache_path": str(folder)} if folder else {})
+def providers_for(settings: Settings, inputs: Sequence[Port], key: str | None) -> Providers:
+    """Loads the libraries that they need: the settings may have been made in another process."""
+    gpu = settings.gpu
+    if gpu is None:
+        return [(CPU, {})]
+    if problem := cuda.problem(gpu, with_cudnn=False):
+        raise _unusable(settings.device, problem)
+    # An exhaustive search runs again for every new shape, which only pays if shapes never change.
+    are_fixed = all(port.shape is not None and None not in port.shape for port in inputs)
+    search = _SEARCHES.get(settings.conv_search, "EXHAUSTIVE" if are_fixed else "HEURISTIC")
+    options: dict[str, Any] = {"device_id": gpu, "use_tf32": int(settings.tf32), "cudnn_conv_algo_search": search}
+    if settings.memory_limit:
+        options |= {"gpu_mem_limit": int(settings.memory_limit), "arena_extend_strategy": "kSameAsRequested"}
+    if settings.cuda_graph:
+        options["enable_cuda_graph"] = 1
+    providers = [(CUDA, options), (CPU, {})]
+    if settings.tensorrt:
+        providers.insert(0, (TENSORRT, _tensorrt_options(settings, gpu, inputs, key)))
+    return providers
+
+
+def _tensorrt_options(settings: Settings, gpu: int, inputs: Sequence[Port], key: str | None) -> dict[str, Any]:
+    from modelio.infer.ort import tensorrt
+
+    if settings.cuda_graph:
+        raise ModelioError("cuda_graph and tensorrt cannot be used together. Leave one of them off.")
+    ranges = tensorrt.checked_ranges(settings.tensorrt) if isinstance(settings.tensorrt, Mapping) else {}
+    fp16, profile = settings.precision == "fp16", tensorrt.profile_options(ranges, inputs)
+    tensorrt.preload()
+    for caution in tensorrt.cautions(fp16, settings.tf32, ranges, inputs):
+        warnings.warn(caution, ModelioWarning, stacklevel=2)
+    return tensorrt.options(gpu, fp16, settings.memory_limit, profile, key)
+
+
+def _unusable(device: str, problem: str) -> ModelioError:
+    return ModelioError(f"Cannot run on {device}: {problem}\n`modelio doctor` tells more.")
 
 
 def choose_gpu(device: str) -> int | None:
@@ -82,7 +111,7 @@ def choose_gpu(device: str) -> int | None:
     if problem is None:
         return index
     if match[0] != "auto":
-        raise ModelioError(f"Cannot run on {device}: {problem}\n`modelio doctor` tells more.")
+        raise _unusable(device, problem)
     if cuda.driver_problem() is None and not cuda.is_hidden():
         message = f"Running on the CPU although an NVIDIA driver is installed: {problem}"
         warnings.warn(message, ModelioWarning, stacklevel=3)

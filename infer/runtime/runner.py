@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from modelio.errors import ModelioError
-from modelio.infer.ort.providers import Settings
+from modelio.infer.ort.messages import failed_check
+from modelio.infer.ort.providers import Settings, providers_for
 from modelio.infer.ort.session import Session
 from modelio.infer.plan.plan import HostCall, HostControl, Plan, Segment, Step, Steps
 from modelio.infer.runtime import host_kernels
@@ -22,14 +23,10 @@ class Runner:
         self, plan: Plan, settings: Settings, *, key: str | None = None, profile_prefix: str | None = None
     ) -> None:
         self.plan, self.settings = plan, settings
+        providers = providers_for(settings, plan.inputs, key)
         segments = [step for step in self.all_steps() if isinstance(step, Segment)]
-        if settings.cuda_graph and settings.gpu is not None and len(plan.main.steps) > len(segments[:1]):
-            raise ModelioError("cuda_graph cannot be used: some of the model's ops run in NumPy.")
-        fixed = all(port.shape is not None and None not in port.shape for port in plan.inputs)
         self.sessions = {
-            id(segment): Session(
-                segment, settings, fixed_shapes=fixed, key=key, profile_prefix=profile_prefix and f"{profile_prefix}{n}"
-            )
+            id(segment): Session(segment, settings, providers, plan.failures, profile_prefix and f"{profile_prefix}{n}")
             for n, segment in enumerate(segments)
         }
 
@@ -44,6 +41,9 @@ class Runner:
         values = dict(feeds)
         try:
             self._take(self.plan.main, values, on_device)
+            verdict = self.plan.verdict
+            if verdict and (failed := failed_check(self.plan.failures, *on_host(values[verdict]).tolist())):
+                raise failed
         except ModelioError as error:
             fed = [port for port in self.plan.inputs if isinstance(feeds.get(port.tensor), np.ndarray)]
             if free := [f"{p.name!r} {list(feeds[p.tensor].shape)}" for p in fed if None in (p.shape or ())]:

@@ -27,7 +27,9 @@ def command() -> None:
     runtime, problem = cuda.onnxruntime(), cuda.problem()
     click.echo()
     if problem is None:
-        click.echo(f"CUDA {getattr(runtime, 'cuda_version', '')} is usable: a convolution ran on GPU 0.")
+        version = getattr(runtime, "cuda_version", "")
+        click.echo(f"CUDA {version} is usable: a kernel of ONNX Runtime and a convolution of cuDNN ran on GPU 0.")
+        click.echo("`modelio check MODEL --device cuda` compares a model's results there with the CPU's.")
     else:
         click.echo("CUDA is not usable, so device 'auto' runs on the CPU.")
     for finding in dict.fromkeys(filter(None, (problem, cuda.build_problem(), cuda.clash()))):

@@ -14,13 +14,13 @@ _HEAVY = frozenset("Conv ConvTranspose MatMul Gemm MultiHeadAttention".split())
 # Rules also use products for exact work, such as transforms and box arithmetic; those keep their precision.
 _LAYERS = re.compile(r"conv|matmul|^mul$|^fc$|linear_v2|^bmm$|attention|attn|feedforward|^einsum$")
 # These are safe in half precision, but not worth a cast. Sums, norms, softmax, exp and powers are not among them.
+# Nor is BatchNormalization, which CUDA has no kernel for unless its statistics are rounded too.
 _LIGHT = frozenset(
     """
-    Add Mul Relu LeakyRelu Clip HardSigmoid Sigmoid Tanh Gelu BatchNormalization MaxPool AveragePool Resize Concat
+    Add Mul Relu LeakyRelu Clip HardSigmoid Sigmoid Tanh Gelu MaxPool AveragePool Resize Concat
     Reshape Transpose Squeeze Unsqueeze Slice Split Gather Flatten DepthToSpace Shape
     """.split()
 )
-_FIRST_INPUT_ONLY = ("Resize", "BatchNormalization")
 _LARGEST = 65504.0
 _LARGEST_OFFSET = 16.0  # a larger constant, such as a pixel position or a mask, would swallow what it is added to
 
@@ -30,7 +30,7 @@ def _largest(tensor: Tensor) -> float:
 
 
 def _data(node: Node) -> list[Tensor]:
-    inputs = node.inputs[:1] if node.op in _FIRST_INPUT_ONLY else node.inputs
+    inputs = node.inputs[:1] if node.op == "Resize" else node.inputs
     return [tensor for tensor in inputs if tensor and tensor.dtype == "float32" and not tensor.is_sequence]
 
 
@@ -49,7 +49,7 @@ def _goes_half(node: Node, halves: dict[Tensor, Tensor]) -> bool:
 
 
 def to_half(graph: Graph) -> None:
-    """The graph's inputs and outputs keep their dtypes."""
+    """Relu(Conv(x, w)) -> Cast(Relu(Conv(Cast(x), w16))). The graph's inputs and outputs keep their dtypes."""
     halves: dict[Tensor, Tensor] = {}
     nodes, graph.nodes = graph.nodes, []
     with Builder(graph) as builder:

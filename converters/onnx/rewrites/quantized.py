@@ -27,14 +27,20 @@ def _by_arithmetic(x: Tensor) -> Tensor | None:
 
 
 def keep_activations_exact(node: Node, _view: View) -> Tensor | None:
-    """ONNX Runtime would round float activations to 8 bits to multiply them by quantised weights."""
+    """ONNX Runtime would round float activations to 8 bits to multiply them by quantised weights.
+
+    x @ DequantizeLinear(w, step, zero) -> x @ ((Cast(w) - zero) * step)
+    """
     x, weights = operands(node)
     plain = None if _is_dequantized(x) else _by_arithmetic(weights)
     return plain and x @ plain
 
 
 def keep_bias_exact(node: Node, view: View) -> Tensor | None:
-    """ONNX Runtime would round a bias that is added to a quantised product, but leaves a subtraction alone."""
+    """ONNX Runtime would round a bias that is added to a quantised product, but leaves a subtraction alone.
+
+    a @ b + bias -> a @ b - (-bias)
+    """
     for product, bias in (operands(node), operands(node)[::-1]):
         matmul = view.maker(product, "MatMul")
         if matmul and any(map(_is_dequantized, operands(matmul))):

@@ -9,7 +9,10 @@ from modelio.converters.onnx.rewrites.engine import View, operands
 
 
 def recurrence_as_loop(node: Node, _view: View) -> list[Tensor] | None:
-    """cuDNN has neither peepholes, other activations, nor the GRU of Paddle 1.x, which resets before its product."""
+    """cuDNN has neither peepholes, other activations, nor the GRU of Paddle 1.x, which resets before its product.
+
+    GRU(x, w, r) -> Loop over the steps of x, with a product by r in each
+    """
     usual = DEFAULT_ACTIVATIONS[node.op] * 2
     activations = list(node.attrs.get("activations", usual))
     has_peepholes = len(node.inputs) > 7
@@ -18,7 +21,10 @@ def recurrence_as_loop(node: Node, _view: View) -> list[Tensor] | None:
 
 
 def dequantize_as_arithmetic(node: Node, _view: View) -> Tensor | None:
-    """Weights with a scale per channel; ONNX Runtime then folds them as it loads."""
+    """Weights with a scale per channel; ONNX Runtime then folds them as it loads.
+
+    DequantizeLinear(w, scale, zero) -> (Cast(w) - zero) * scale
+    """
     x, scale, *zero = operands(node)
     if x.const is None or scale.rank != 1 or "block_size" in node.attrs:
         return None
