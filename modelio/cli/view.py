@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from modelio.cli.shared.output import safe
 def command(model: Path, output: Path | None, params: Path | None, force: bool) -> None:
     """Draw MODEL as one web page that works offline: layers, shapes, weights, and the places to cut."""
     from modelio.converters.describe.view import page_of
+    from modelio.converters.describe.view.shell import quoted
     from modelio.formats.atomic import check_destination, write_bytes
     from modelio.formats.reading import attach_weights, read_structure
     from modelio.formats.weights import MissingWeightsError
@@ -31,6 +31,8 @@ def command(model: Path, output: Path | None, params: Path | None, force: bool) 
     program = read_structure(model, weights_given=params is not None)
     with suppress(MissingWeightsError):  # only their names, from .pdiparams.info, are of use
         attach_weights(program, params)
-    split = shlex.join(["modelio", "split", str(model), *(["--params", str(params)] if params else [])])
+    split = f"modelio split {quoted(str(model))}"
+    if params:
+        split += f" --params {quoted(str(params))}"
     write_bytes(output, page_of(program, str(model), split).encode(), overwrite=force)
     click.echo(safe(output))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from modelio.converters.describe.summary import op_counts, parameter_totals, written_by
 from modelio.converters.describe.view.folding import fold, layer_paths
+from modelio.converters.describe.view.shell import quoted
 from modelio.converters.flow import flow_of
 from modelio.converters.flow.for_inference import is_training_program
 from modelio.converters.flow.graph import Flow, FlowValue, Step, is_random, producers, used_by
@@ -19,6 +19,7 @@ from modelio.formats.layer_names import layer_names
 from modelio.model import dtypes
 from modelio.model.ops import layer_of
 from modelio.model.program import Program
+from modelio.printable import safe
 
 MAX_CROSSING = 16  # a place that more tensors cross is not offered as a cut
 _MAX_VALUE_LENGTH = 120
@@ -135,7 +136,8 @@ def _cuts(flow: Flow) -> Iterator[tuple[Step, list[FlowValue], list[FlowValue], 
 
 
 def _at(name: str) -> str:
-    return f"--at{'=' if name.startswith('-') else ' '}{shlex.quote(name)}"
+    """`split` also takes a name as modelio prints it, which is safe to paste into any shell."""
+    return f"--at{'=' if name.startswith('-') else ' '}{quoted(safe(name))}"
 
 
 def _tensor(tensor: FlowValue) -> dict[str, Any]:

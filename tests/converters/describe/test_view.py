@@ -13,6 +13,7 @@ import modelio
 from modelio.converters.describe.view import page_of
 from modelio.converters.describe.view.contents import contents_of
 from modelio.converters.describe.view.folding import MAX_CHILDREN
+from modelio.converters.describe.view.shell import quoted
 from tests.helpers.build import legacy_program
 from tests.helpers.models import FORMATS, cli, model_copy, training_copy
 from tests.helpers.support import ROOT
@@ -81,6 +82,7 @@ def test_each_split_command_makes_the_cut_that_the_page_shows(tmp_path, monkeypa
     data = data_in(tmp_path / "page.html")
     assert len(data["cuts"]) >= 3
     for cut in data["cuts"]:
+        assert cut["command"].isprintable()
         cli(*shlex.split(cut["command"])[1:], "--force")
         assert not list(tmp_path.glob("parts/part_2*"))
         first = modelio.load(tmp_path / "parts" / "part_0")
@@ -181,3 +183,10 @@ def test_five_thousand_ops_in_a_browser(opened):
     assert 0 < box["y"] < page.viewport_size["height"] and page.locator(".box").count() < 120
     page.click("#unfold")
     assert page.locator(".box.op").count() == 5000
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+@pytest.mark.parametrize("name", [*HOSTILE, "a\nb'\\!\x9b", os.fsdecode(b"\xca\xfd")])
+def test_commands_hold_no_control_character_and_give_the_name_back(name):
+    assert quoted(name).isprintable()
+    assert subprocess.run(["bash", "-c", f"printf %s {quoted(name)}"], capture_output=True).stdout == os.fsencode(name)
