@@ -16,19 +16,27 @@ from typing import Any
 from modelio.errors import ModelioError, ModelioWarning, suggest
 from modelio.extras import needed
 from modelio.formats import Model, as_program
-from modelio.infer.batch.batching import fixed_batch
+from modelio.infer.batch.batching import RowRunner, fixed_batch
+from modelio.infer.batch.decoding import decoded, yml_digest
 from modelio.infer.batch.folder import LAYOUT_VERSION, BatchResult, OutputFolder, model_digest
-from modelio.infer.batch.listing import kind_of, list_files
+from modelio.infer.batch.listing import is_tiff, kind_of, list_files
 from modelio.infer.batch.reader import Reader, Source, image_reader, parts_of, sample_of
-from modelio.infer.batch.results import FORMATS, PartFile
+from modelio.infer.batch.results import DECODED_FORMAT, FORMATS, PartFile
+from modelio.infer.batch.rows import Decoded
 from modelio.infer.batch.trial import Trial, try_rows
 from modelio.infer.batch.worker import Job, Worker, no_progress
 from modelio.infer.images.preprocess import ImageOptions
+from modelio.infer.images.results import decoder_of
+from modelio.infer.images.results.decoder import Decoder
 from modelio.infer.ort.interrupts import interruptible
 from modelio.infer.predictor import Predictor
 from modelio.model.program import Program, fetch_names
 
 PathLike = str | os.PathLike[str]
+_OLD_TIFFS = (
+    "modelio 0.1.0 began this job. It misread TIFF files with floats, signed or 32-bit integers, or 16 bits with white "
+    "at zero. If the inputs have those, start again with --force (overwrite=True)."
+)
 
 
 def batch(
@@ -37,6 +45,7 @@ def batch(
     output: PathLike,
     *,
     fetch: Sequence[str] | None = None,
+    decode: bool = False,
     format: str | None = None,
     batch_size: int | None = None,
     part_rows: int | None = None,
@@ -60,6 +69,11 @@ def batch(
     program = as_program(model)
     _check_model(program, columns or {})
     listing = list_files(entries, Path(output))
+    if decode and (fetch is not None or format or per_file):
+        raise ModelioError("--decode writes each row's result as JSON: leave out --fetch, --format and --per-file.")
+    decoder = decoder_of(program, program.inputs) if decode else None
+    if decoder:
+        format = DECODED_FORMAT
     format = format or ("parquet" if all(kind_of(name) == "parquet" for name in listing.names) else "npz")
     if format == "parquet":
         needed("pyarrow.parquet", "parquet", "Writing Parquet")
@@ -79,9 +93,15 @@ def batch(
         "columns": [source.columns, id_column],
         "per_file": per_file,
         "preprocessing": [image_options, source.recipe_digest()],
-    } | ({"part_rows": int(part_rows)} if part_rows else {})
+    }
+    if part_rows:
+        identity["part_rows"] = int(part_rows)
+    if decoder:
+        identity["decoding"] = yml_digest(program)
+    if all(kind_of(name) == "array" for name in listing.names):
+        del identity["preprocessing"]
     folder = OutputFolder(Path(output), format)
-    folder.earlier_job(identity, overwrite)  # before any slow work
+    earlier = folder.earlier_job(identity, overwrite)  # before any slow work
     with ExitStack() as stack:
         if ray is not None:
             from modelio.infer.batch import cluster
@@ -89,18 +109,19 @@ def batch(
             stack.enter_context(cluster.connected(ray))
         stack.enter_context(_stoppable())
         reader = stack.enter_context(closing(Reader(source, program)))
-        pieces = reader.pieces(listing)
+        pieces = reader.pieces(listing, by_page=earlier is None or "revision" in earlier)
         total = sum(piece.size for piece in pieces)
         # With Ray, this one only makes the trial, on a machine that may have no GPU.
         predictor = Predictor(program, **(options if ray is None else {"fetch": fetched, "device": "cpu"}))  # type: ignore[arg-type]
-        is_new = folder.earlier_job(identity, overwrite) is None
+        is_new = earlier is None
         if is_new:
             reader.verify(pieces)
         sample = itertools.chain.from_iterable(reader.rows(part, []) for part in sample_of(pieces))
         trial = try_rows(predictor, sample, per_file=per_file)
+        new_record = _new_record(trial, predictor, decoder, total) | identity
         stack.enter_context(folder.claimed())
         earlier = folder.earlier_job(identity | {"rows": total}, overwrite)
-        record = earlier or _new_record(trial, predictor, total) | identity
+        record = earlier or new_record
         folder.begin(record, is_new=earlier is None)
         parts = list(parts_of(pieces, record["part_rows"]))
         left = [part for part in parts if not folder.has(part)]
@@ -108,8 +129,10 @@ def batch(
         if not is_new:
             unread = {piece.name for part in left for piece in part.pieces}
             reader.verify(piece for piece in pieces if piece.name in unread)
+        if resumed and "revision" not in record and any(map(is_tiff, listing.names)):
+            warnings.warn(_OLD_TIFFS, ModelioWarning, stacklevel=2)
         size = _rows_per_run(predictor, record, int(batch_size or record["batch_size"]), resumed)
-        job = Job(source, not record["alone_because"], size, format, trial.good_row)
+        job = Job(source, not record["alone_because"], size, format, trial.good_row, decoder)
         advance = stack.enter_context(_progress_bar(total, resumed, progress))
 
         def deliver(part: PartFile) -> None:
@@ -145,15 +168,19 @@ def _check_model(program: Program, columns: Mapping[str, str]) -> None:
             raise ModelioError(f"The model has no input {name!r}; its inputs are {names}.{suggest(name, names)}")
 
 
-def _new_record(trial: Trial, predictor: Predictor, total: int) -> dict[str, Any]:
+def _new_record(trial: Trial, predictor: Predictor, decoder: Decoder | None, total: int) -> dict[str, Any]:
     """What the first run settles, and every later one keeps to."""
+    stored_bytes = trial.output_bytes
+    if decoder:
+        (first,) = decoded(decoder, RowRunner.of(predictor, not trial.alone_because), trial.good_row)
+        stored_bytes = len(first.result) if isinstance(first, Decoded) else stored_bytes
     return {
         "rows": total,
         "outputs": [spec.name for spec in predictor.outputs],
         "alone_because": trial.alone_because,
-        "part_rows": trial.part_rows(total),
+        "part_rows": trial.part_rows(total, stored_bytes),
         "batch_size": trial.batch_size(),
-        "proof_required": True,  # 0.1.0 let rows share a batch on the trial's word alone
+        "revision": 2,  # 0.1.0 wrote none: it batched rows without the proof, and took only a TIFF's first page
     }
 
 
@@ -174,7 +201,7 @@ def _rows_per_run(predictor: Predictor, record: Mapping[str, Any], wanted: int, 
     if not cause:
         return fixed or wanted
     message = f"Each row runs alone: {cause}."
-    if resumed and not record.get("proof_required"):
+    if resumed and "revision" not in record:
         message += f" The {resumed:,} rows of the earlier run shared batches; --force (overwrite=True) runs them again."
     warnings.warn(message, ModelioWarning, stacklevel=3)
     return 1

@@ -32,16 +32,19 @@ _PART = re.compile(r"part-\d+\.(npz|parquet|jsonl)")
 
 @dataclass(frozen=True)
 class BatchResult:
-    """A finished job. Iterating gives `(id, {output: array})` for each row that ran, in the order of the inputs."""
+    """A finished job. Iterating gives `(id, {output: array})` for each row that ran, in the order of the inputs.
+
+    With `decode`, the second is the row's decoded result.
+    """
 
     folder: Path
     rows: int  # failed ones included
     failed: int
     resumed: int  # how many of the rows an earlier run had done
 
-    def __iter__(self) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+    def __iter__(self) -> Iterator[tuple[str, dict[str, Any]]]:
         for path in _parts_in(self.folder):
-            yield from results.decode(path)
+            yield from results.read_rows(path)
 
     def errors(self) -> Iterator[tuple[str, str]]:
         """`(id, cause)` for each row that failed."""

@@ -44,6 +44,10 @@ def kind_of(name: str) -> str | None:
     return _KINDS.get(os.path.splitext(name)[1].lower())
 
 
+def is_tiff(name: str) -> bool:
+    return name.lower().endswith((".tif", ".tiff"))
+
+
 def list_files(inputs: Sequence[str], output: Path) -> Listing:
     """Each input is a file, a folder or a glob. Nothing inside `output` counts."""
     files: set[str] = set()

@@ -19,6 +19,7 @@ from modelio.extras import needed
 from modelio.infer.batch.arrays import CHUNK_BYTES, READ_ERRORS
 from modelio.infer.batch.faults import JobStopped, require_own_fault
 from modelio.infer.batch.rows import Failure, Rows, as_feed, one_row, power_of_two
+from modelio.infer.images.geometry import Geometry
 from modelio.model.program import TensorSpec
 
 pa = needed("pyarrow", "parquet")
@@ -32,7 +33,7 @@ class ParquetTable:
         specs: Sequence[TensorSpec],
         columns: Mapping[str, str],
         id_column: str | None,
-        read_image: Callable[[Path], dict[str, Any]],
+        read_image: Callable[[Path], tuple[dict[str, Any], Geometry]],
     ) -> None:
         with ExitStack() as files:
             file = files.enter_context(_opened(path))
@@ -98,27 +99,27 @@ class ParquetTable:
                 return
         for row in range(len(batch)):
             try:
-                yield one_row(
-                    position + row, self._row({spec: cells[row : row + 1] for spec, cells in columns.items()})
-                )
+                yield self._row(position + row, {spec: cells[row : row + 1] for spec, cells in columns.items()})
             except READ_ERRORS as error:
                 require_own_fault(error, self._name)
                 yield Failure(position + row, str(error))
 
-    def _row(self, cells: Mapping[TensorSpec, Any]) -> dict[str, Any]:
+    def _row(self, position: int, cells: Mapping[TensorSpec, Any]) -> Rows:
         feeds: dict[str, Any] = {}
+        geometry = None
         for spec, cell in cells.items():
             if _is_image(cell.type):
-                feeds = self._image(cell[0].as_py(), self._columns[spec]) | feeds
+                of_image, geometry = self._image(cell[0].as_py(), self._columns[spec])
+                feeds = of_image | feeds
                 continue
             try:
                 array = _dense(cell)
             except ValueError as error:
                 raise ModelioError(f"Column {self._columns[spec]!r} {error}.") from None
             feeds[spec.name] = _fitted(array, spec) if spec.shape and not spec.lod_level else as_feed(array[0], spec)
-        return feeds
+        return one_row(position, feeds, geometry)
 
-    def _image(self, cell: Any, column: str) -> dict[str, Any]:
+    def _image(self, cell: Any, column: str) -> tuple[dict[str, Any], Geometry]:
         data = cell["bytes"] if isinstance(cell, dict) else cell
         if data is None:
             raise ModelioError(f"Column {column!r} holds a null.")
@@ -225,7 +226,7 @@ def count_rows(path: Path) -> int:
     return len(_whole_table(path))
 
 
-def decode(path: Path) -> tuple[list[str], dict[str, Any]]:
+def read_rows(path: Path) -> tuple[list[str], dict[str, Any]]:
     table = _whole_table(path)
     columns = {name: table.column(name).combine_chunks() for name in table.column_names if name != "id"}
     rows = {name: [_dense(cells[n : n + 1])[0] for n in range(len(cells))] for name, cells in columns.items()}

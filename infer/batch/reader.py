@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import hashlib
 import itertools
 import os
 from collections import deque
@@ -16,8 +14,10 @@ from typing import TYPE_CHECKING, Any, cast
 from modelio.errors import ModelioError
 from modelio.infer.batch.arrays import READ_ERRORS, ArrayTable, read_row
 from modelio.infer.batch.faults import JobStopped, require_own_fault, stopped
-from modelio.infer.batch.listing import Listing, kind_of, stamp_of
+from modelio.infer.batch.listing import Listing, is_tiff, kind_of, stamp_of
 from modelio.infer.batch.rows import Failure, Part, Piece, Rows, one_row
+from modelio.infer.images.decode import page_count
+from modelio.infer.images.geometry import Geometry
 from modelio.infer.images.preprocess import ImageFeeder, image_feeder, image_input
 from modelio.model.program import Program
 
@@ -40,8 +40,7 @@ class Source:
 
     def recipe_digest(self) -> str | None:
         """Of the yml file that says how to prepare images, if one is followed."""
-        yml = None if isinstance(self.read_image, str) else self.read_image.yml
-        return hashlib.sha256(yml.read_bytes()).hexdigest() if yml else None
+        return None if isinstance(self.read_image, str) else self.read_image.digest
 
 
 def image_reader(program: Program, options: Mapping[str, Any]) -> ImageFeeder | str:
@@ -64,7 +63,7 @@ class Reader:
             self._table[1].close()
         self._table = None
 
-    def pieces(self, listing: Listing) -> list[Piece]:
+    def pieces(self, listing: Listing, *, by_page: bool = True) -> list[Piece]:
         """Each file with its rows. One that cannot be opened is a single row, which fails when it is read."""
         pieces = []
         for name, stamp in zip(listing.names, listing.stamps):
@@ -73,6 +72,8 @@ class Reader:
                 raise ModelioError(self._source.read_image)
             if kind == "parquet" or (kind == "array" and not self._source.per_file):
                 count = self._count(name)
+            elif by_page and is_tiff(name):
+                count = self._page_count(name)
             pieces.append(Piece(name, None if count is None else range(count), stamp))
         self.close()
         return pieces
@@ -83,6 +84,14 @@ class Reader:
         except READ_ERRORS as error:
             require_own_fault(error, name)
             return None
+
+    def _page_count(self, name: str) -> int | None:
+        try:
+            count = page_count(self._source.root / name)
+        except READ_ERRORS as error:
+            require_own_fault(error, name)
+            return None
+        return count if count > 1 else None
 
     def verify(self, pieces: Iterable[Piece]) -> None:
         """Check each .npz of several rows before any is run, since its checksum comes only after the last."""
@@ -108,10 +117,10 @@ class Reader:
                 self._table = name, ArrayTable(source.root / name, self._specs)
         return self._table[1]
 
-    def _image(self, path: Path) -> dict[str, Any]:
+    def _image(self, path: Path, page: int | None = None) -> tuple[dict[str, Any], Geometry]:
         if isinstance(self._source.read_image, str):
             raise ModelioError(self._source.read_image)
-        return self._source.read_image(path)
+        return self._source.read_image.prepare(path, page=page)
 
     def rows(self, part: Part, ids: list[str]) -> Iterator[Rows | Failure]:
         """Every row of a part once, in order. `ids` is filled with their ids."""
@@ -120,16 +129,19 @@ class Reader:
             for piece in part.pieces:
                 position, label = len(ids), piece.name.encode(errors="backslashreplace").decode()
                 ids += [label] if piece.rows is None else [f"{label}#{row}" for row in piece.rows]
-                is_image = kind_of(piece.name) == "image"
-                while len(decoding) > (2 * _DECODERS if is_image else 0):
+                if kind_of(piece.name) == "image":
+                    for offset, page in enumerate(piece.rows or [None]):
+                        if len(decoding) > 2 * _DECODERS:
+                            yield decoding.popleft().result()
+                        decoding.append(pool.submit(self._file_row, piece, position + offset, page))
+                    continue
+                while decoding:
                     yield decoding.popleft().result()
-                if piece.rows is not None:
+                if piece.rows is None:
+                    yield self._file_row(piece, position)
+                else:
                     yield from self._table_rows(piece.name, piece.rows, position, ids)
                     self._require_unchanged(piece)
-                elif is_image:
-                    decoding.append(pool.submit(self._file_row, piece, position))
-                else:
-                    yield self._file_row(piece, position)
             yield from (future.result() for future in decoding)
 
     def _require_unchanged(self, piece: Piece) -> None:
@@ -150,15 +162,17 @@ class Reader:
                 raise stopped(f"Cannot read {self._source.root / name}: {error}") from None
             yield Failure(position, f"Cannot read {name}: {error}")
 
-    def _file_row(self, piece: Piece, position: int) -> Rows | Failure:
+    def _file_row(self, piece: Piece, position: int, page: int | None = None) -> Rows | Failure:
         path, kind = self._source.root / piece.name, kind_of(piece.name)
-        read = functools.partial(read_row, specs=self._specs) if kind == "array" else self._image
         row: Rows | Failure
         try:
             if kind == "parquet":
                 self._open(piece.name)  # to learn why it could not be opened
                 raise stopped(f"{path} could not be opened when the job began")
-            row = one_row(position, read(path))
+            if kind == "array":
+                row = one_row(position, read_row(path, self._specs))
+            else:
+                row = one_row(position, *self._image(path, page))
         except READ_ERRORS as error:
             require_own_fault(error, piece.name)
             is_named = isinstance(error, ModelioError) and kind != "parquet"

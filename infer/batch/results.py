@@ -5,18 +5,19 @@ from __future__ import annotations
 import io
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from modelio.errors import ModelioError
 from modelio.formats.numpy_files import DAMAGE
-from modelio.infer.batch.rows import Failure, Rows
+from modelio.infer.batch.rows import Decoded, Failure, Rows
 from modelio.infer.data.output_files import as_arrays, write_npz
 
 FORMATS = ("npz", "parquet")
+DECODED_FORMAT = "jsonl"
 
 
 class PartFile(NamedTuple):
@@ -26,16 +27,19 @@ class PartFile(NamedTuple):
     errors: bytes  # JSON Lines
 
 
-def encode(number: int, ids: Sequence[str], items: Sequence[Rows | Failure], form: str) -> PartFile:
+def encode(number: int, ids: Sequence[str], items: Sequence[Rows | Decoded | Failure], form: str) -> PartFile:
     failures = sorted(item for item in items if isinstance(item, Failure))
     groups = [item for item in items if isinstance(item, Rows)]
     positions = np.concatenate([np.empty(0, "int64"), *(rows.positions for rows in groups)])
-    counts = np.bincount(np.append(positions, np.array([at for at, _ in failures], "int64")), minlength=len(ids))
+    decoded = sorted(item for item in items if isinstance(item, Decoded))
+    others = np.array([item.position for item in (*failures, *decoded)], "int64")
+    counts = np.bincount(np.append(positions, others), minlength=len(ids))
     if len(counts) != len(ids) or (counts != 1).any():
         raise AssertionError(f"part {number} does not have each of its rows exactly once")
     errors = "".join(json.dumps({"id": ids[at], "error": cause}) + "\n" for at, cause in failures).encode()
     if not groups:
-        return PartFile(number, len(ids), b"", errors)
+        lines = "".join(f'{{"id":{json.dumps(ids[at])},"result":{result}}}\n' for at, result in decoded)
+        return PartFile(number, len(ids), lines.encode(), errors)
     order = np.argsort(positions, kind="stable")
     kept = [ids[position] for position in positions[order].tolist()] if failures else ids
     outputs = {_stored_name(name): _column(groups, name, order) for name in groups[0].values}
@@ -75,6 +79,8 @@ def _npz(ids: Sequence[str], outputs: Mapping[str, np.ndarray | list[np.ndarray]
 def count_rows(path: Path) -> int | None:
     """Reads the whole file, for its checksums. None if it is damaged."""
     try:
+        if path.suffix == f".{DECODED_FORMAT}":
+            return len(_decoded_rows(path))
         if path.suffix == ".parquet":
             from modelio.infer.batch import parquet
 
@@ -85,12 +91,18 @@ def count_rows(path: Path) -> int | None:
         return None
 
 
-def decode(path: Path) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+def _decoded_rows(path: Path) -> list[tuple[str, dict[str, Any]]]:
+    return [(row["id"], row["result"]) for row in map(json.loads, path.read_bytes().splitlines())]
+
+
+def read_rows(path: Path) -> Iterable[tuple[str, dict[str, Any]]]:
     try:
+        if path.suffix == f".{DECODED_FORMAT}":
+            return _decoded_rows(path)
         if path.suffix == ".parquet":
             from modelio.infer.batch import parquet
 
-            ids, outputs = parquet.decode(path)
+            ids, outputs = parquet.read_rows(path)
         else:
             with np.load(path, allow_pickle=False) as file:
                 outputs = dict(file)
@@ -100,8 +112,7 @@ def decode(path: Path) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
                     outputs[name] = _split(outputs.pop(f"{name}.values"), outputs.pop(f"{name}.shapes"))
     except (OSError, *DAMAGE) as error:
         raise ModelioError(f"{path} is damaged ({error}). Run the job again.") from None
-    for number, row in enumerate(ids):
-        yield row, {name: np.asarray(values[number]) for name, values in outputs.items()}
+    return ((row, {name: np.asarray(values[n]) for name, values in outputs.items()}) for n, row in enumerate(ids))
 
 
 def _split(values: np.ndarray, shapes: np.ndarray) -> list[np.ndarray]:

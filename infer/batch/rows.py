@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from modelio.infer.images.geometry import Geometry
 from modelio.model.lod import LoDTensor
 from modelio.model.program import TensorSpec
 
@@ -15,7 +16,7 @@ Stamp: TypeAlias = tuple[int, int] | None  # a file's size and modification time
 
 
 class Piece(NamedTuple):
-    """Some rows of one file. `rows` is None where the whole file is a single row."""
+    """Some rows, or pages, of one file. `rows` is None where the whole file is a single row."""
 
     name: str  # the path from the job's root
     rows: range | None
@@ -43,12 +44,13 @@ class Rows:
 
     positions: np.ndarray  # of each row in its part
     values: dict[str, Any]
+    geometries: dict[int, Geometry] = field(default_factory=dict)  # by position, for the feeds made of images
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def __getitem__(self, span: slice) -> Rows:
-        return Rows(self.positions[span], {name: value[span] for name, value in self.values.items()})
+        return Rows(self.positions[span], {name: value[span] for name, value in self.values.items()}, self.geometries)
 
     @property
     def nbytes(self) -> int:
@@ -66,11 +68,17 @@ class Failure(NamedTuple):
     cause: str
 
 
+class Decoded(NamedTuple):
+    position: int
+    result: str  # a JSON object
+
+
 def stacked(groups: Sequence[Rows]) -> Rows:
     if len(groups) == 1:
         return groups[0]
     values = {name: np.concatenate([rows.values[name] for rows in groups]) for name in groups[0].values}
-    return Rows(np.concatenate([rows.positions for rows in groups]), values)
+    geometries = {position: geometry for rows in groups for position, geometry in rows.geometries.items()}
+    return Rows(np.concatenate([rows.positions for rows in groups]), values, geometries)
 
 
 def power_of_two(limit: int, most: int) -> int:
@@ -78,8 +86,8 @@ def power_of_two(limit: int, most: int) -> int:
     return min(1 << max(limit, 1).bit_length() - 1, most)
 
 
-def one_row(position: int, values: dict[str, Any]) -> Rows:
-    return Rows(np.array([position]), values)
+def one_row(position: int, values: dict[str, Any], geometry: Geometry | None = None) -> Rows:
+    return Rows(np.array([position]), values, {position: geometry} if geometry else {})
 
 
 def as_feed(array: np.ndarray, spec: TensorSpec) -> Any:

@@ -33,9 +33,12 @@ class Trial(NamedTuple):
     def batch_size(self) -> int:
         return power_of_two(_BATCH_BYTES // max(self.good_row.nbytes, self.output_bytes, 1), 32)
 
-    def part_rows(self, total: int) -> int:
-        """Few enough to fit in memory, to share among workers, and to lose little when a run is killed."""
-        fitting = min(_PART_INPUT_BYTES // (self.good_row.nbytes or 1), _PART_OUTPUT_BYTES // (self.output_bytes or 1))
+    def part_rows(self, total: int, stored_bytes: int) -> int:
+        """Few enough to fit in memory, to share among workers, and to lose little when a run is killed.
+
+        `stored_bytes` is the size of one row's result.
+        """
+        fitting = min(_PART_INPUT_BYTES // (self.good_row.nbytes or 1), _PART_OUTPUT_BYTES // (stored_bytes or 1))
         return power_of_two(min(fitting, max(total // 16, 256)), 4096)
 
 

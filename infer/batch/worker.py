@@ -13,9 +13,11 @@ from typing import NamedTuple, TypeVar
 
 from modelio.infer.batch import results
 from modelio.infer.batch.batching import RowRunner, batches
+from modelio.infer.batch.decoding import decoded
 from modelio.infer.batch.reader import Reader, Source
 from modelio.infer.batch.results import PartFile
-from modelio.infer.batch.rows import Failure, Part, Rows
+from modelio.infer.batch.rows import Decoded, Failure, Part, Rows
+from modelio.infer.images.results.decoder import Decoder
 from modelio.infer.predictor import Predictor
 
 Item = TypeVar("Item")
@@ -31,6 +33,7 @@ class Job:
     batch_size: int  # how many different rows share a run
     format: str
     good_row: Rows
+    decoder: Decoder | None
 
 
 class _End(NamedTuple):
@@ -57,15 +60,15 @@ class Worker:
     ) -> None:
         """`deliver` gets each part in order, on another thread; `advance` gets counts of finished rows."""
 
-        def finish(end: _End, items: list[Rows | Failure]) -> None:
+        def finish(end: _End, items: list[Rows | Decoded | Failure]) -> None:
             deliver(results.encode(end.number, end.ids, items, self._job.format))
 
-        done: list[Rows | Failure] = []
+        done: list[Rows | Decoded | Failure] = []
         writing: Future[None] | None = None
         with ThreadPoolExecutor(1, "modelio-write") as writer, closing(_ahead(self._handovers(parts))) as handovers:
             for item in itertools.chain.from_iterable(handovers):
                 if isinstance(item, Rows):
-                    done += self._runner.run(item)
+                    done += self._results(item)
                     advance(len(item))
                 elif isinstance(item, Failure):
                     done.append(item)
@@ -76,6 +79,9 @@ class Worker:
                     writing, done = writer.submit(finish, item, done), []
             if writing:
                 writing.result()
+
+    def _results(self, rows: Rows) -> Iterable[Rows | Decoded | Failure]:
+        return decoded(self._job.decoder, self._runner, rows) if self._job.decoder else self._runner.run(rows)
 
     def _handovers(self, parts: Iterable[Part]) -> Generator[list[Rows | Failure | _End]]:
         for part in parts:

@@ -30,6 +30,7 @@ def _pairs(_context: click.Context, _option: click.Parameter, entries: tuple[str
 @click.option("--output", "-o", type=PATH, required=True, metavar="DIR", help="The folder for the results.")
 @params_option
 @fetch_option
+@click.option("--decode", is_flag=True, help="Store what the model's yml file describes, as JSON Lines.")
 @click.option("--format", type=click.Choice(["npz", "parquet"]), help="[default: parquet for Parquet inputs, else npz]")
 @click.option("--batch-size", type=click.IntRange(min=1), metavar="N", help="Rows in one run.  [default: up to 32]")
 @click.option("--part-rows", type=click.IntRange(min=1), metavar="N", help="Rows in one file.  [default: up to 4096]")

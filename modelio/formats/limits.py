@@ -3,4 +3,3 @@
 MAX_NESTING = 64  # blocks within blocks
 MAX_RANK = 32
 MAX_PROGRAM_BYTES = 2**31 - 1  # protobuf's own limit
-MAX_IMAGE_PIXELS = 178_956_970  # where Pillow refuses by default
