@@ -11,7 +11,7 @@ from modelio.converters.onnx.ir.graph import Lowered
 from modelio.errors import ModelioError
 from modelio.infer.data import made_up_feeds
 from modelio.infer.ort import cuda, interrupts
-from modelio.infer.ort.session import plain_cause
+from modelio.infer.ort.messages import plain_cause
 from modelio.infer.plan.memory import machine_bytes, oversized
 from modelio.infer.plan.plan import Plan, Steps
 from modelio.infer.runtime import feeds

@@ -66,7 +66,7 @@ def rewritten(make, seed, device="cpu", fp16=False, block=0, tolerance=2e-5):
     np.testing.assert_allclose(got, want, atol=tolerance * np.abs(want).max())
     live, nodes = set(lowered.graph.inputs), []
     for node in lowered.graph.nodes:
-        if live.intersection(node.inputs):
+        if live.intersection(node.reads()):
             live.update(node.outputs)
             nodes.append(node)
     return nodes

@@ -13,7 +13,7 @@ from modelio.converters.onnx.rewrites import (
 )
 from modelio.converters.onnx.rewrites.engine import Patterns, apply_patterns
 from modelio.converters.onnx.targets import Target, corner_cases, cpu, cuda, standard
-from modelio.converters.onnx.targets.ort import formulas, kernels
+from modelio.converters.onnx.targets.ort import kernels
 from modelio.converters.onnx.targets.ort.legal import make_legal
 
 # Less work on any engine.
@@ -34,8 +34,6 @@ def rewrite(lowered: Lowered, target: Target) -> None:
     else:
         corner_cases.choose_exact(graph)
         make_legal(lowered)
-    if target.device == "cuda":
-        apply_patterns(graph, [(formulas.TRIGONOMETRY, formulas.spell_out)])
     apply_patterns(graph, [("MatMul", quantized.keep_activations_exact), ("Add", quantized.keep_bias_exact)])
     invariants.hoist(graph)
     apply_patterns(graph, _LESS_WORK)

@@ -113,7 +113,8 @@ def test_only_the_used_row_is_computed(seed):
 
 @pytest.mark.parametrize("seed", range(16))
 def test_attention_is_fused_for_cuda_only(seed):
-    assert "MultiHeadAttention" in ops_of(encoder_layer, seed, "cuda")
+    assert "Softmax" not in ops_of(encoder_layer, seed, "cuda")
+    assert "MultiHeadAttention" in [node.op for node in build(encoder_layer, seed, Target("cuda"))[0].graph.walk()]
     assert all(not node.domain for node in rewritten(encoder_layer, seed, "standard"))
 
 
