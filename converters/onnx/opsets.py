@@ -48,7 +48,9 @@ def to_opset(graph: Graph, opset: int) -> None:
         needs[kind] = max(needs.get(kind, (0, "")), (needed, f"{culprit} needs opset {needed} ({what})"), key=_first)
     if needs:
         found = sorted(needs.values(), key=_first, reverse=True)
-        causes = "; ".join(cause for _, cause in found[:_SHOWN_OPS]) + "; and more" * (len(found) > _SHOWN_OPS)
+        causes = "; ".join(cause for _, cause in found[:_SHOWN_OPS])
+        if len(found) > _SHOWN_OPS:
+            causes += "; and more"
         error = OpsetError(f"The model does not fit opset {opset}: {causes}. Use opset {found[0][0]} or later.")
         error.needed = found[0][0]
         raise error

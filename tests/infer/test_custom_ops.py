@@ -6,7 +6,7 @@ import modelio
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.builder import Builder
 from modelio.converters.onnx.ir.graph import Lowered, Port, Tensor
-from modelio.converters.onnx.lowering.rules import all_rules
+from modelio.converters.onnx.lowering.rules import USER_RULES
 from modelio.user_ops import USER_OPS
 from tests.helpers.build import legacy_program, run_lowered
 
@@ -15,10 +15,8 @@ X = np.float32([-2, 3])
 
 @pytest.fixture(autouse=True)
 def forget_registrations():
-    before = dict(all_rules())
     yield
-    all_rules().clear()
-    all_rules().update(before)
+    USER_RULES.clear()
     USER_OPS.clear()
 
 

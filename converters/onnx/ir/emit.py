@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence, Sized
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -47,6 +47,25 @@ def refuse(reason: str) -> NoReturn:
     raise UnsupportedError(reason)
 
 
+def require_positive(**settings: float | Sequence[float]) -> None:
+    for name, value in settings.items():
+        if np.any(np.less_equal(value, 0)):
+            refuse(f"{name}={value} is not positive")
+
+
+def require_length(length: int, **settings: Sized) -> None:
+    for name, value in settings.items():
+        if len(value) != length:
+            refuse(f"its {name} has {len(value)} entries, where it needs {length}")
+
+
+def in_step(*lists: Collection[Any]) -> Iterator[tuple[Any, ...]]:
+    """`zip`, for lists of the model's that must have one length."""
+    if len(set(map(len, lists))) > 1:
+        refuse(f"its lists must have one length, but have {', '.join(str(len(each)) for each in lists)} entries")
+    return zip(*lists)
+
+
 def warn(message: str) -> None:
     active().warn(message)
 
@@ -71,11 +90,18 @@ def shape(x: Tensor, start: int | None = None, end: int | None = None) -> Tensor
 
 
 def dim(x: Tensor, axis: int) -> Size:
-    known = None if x.shape is None else x.shape[axis]
-    return known if known is not None else gather(shape(x), axis if x.shape is None else axis % x.rank)
+    if x.shape is None:
+        return gather(shape(x), axis)
+    if not -x.rank <= axis < x.rank:
+        refuse(f"axis {axis} is out of range for a tensor of rank {x.rank}")
+    known = x.shape[axis]
+    return gather(shape(x), axis % x.rank) if known is None else known
 
 
-def dims(x: Tensor) -> list[Size]:
+def dims(x: Tensor, rank: int | None = None, least: int = 0) -> list[Size]:
+    """All sizes of a tensor, which must have `rank` axes, or at `least` so many."""
+    if x.rank < least or rank not in (None, x.rank):
+        refuse(f"an operand has {x.rank} axes, where it needs {f'at least {least}' if rank is None else rank}")
     return [dim(x, axis) for axis in range(x.rank)]
 
 
@@ -142,8 +168,8 @@ def transpose(x: Tensor, perm: Sequence[int]) -> Tensor:
 
 
 def move_axis(x: Tensor, source: int, target: int) -> Tensor:
-    perm = list(range(x.rank))
-    perm.insert(target % x.rank, perm.pop(source))
+    perm = list(range(max(x.rank, 1)))
+    perm.insert(axis_of(x, target), perm.pop(axis_of(x, source)))
     return transpose(x, perm)
 
 
@@ -176,7 +202,7 @@ def pad(
     x: Tensor, widths: dict[int, tuple[Size, Size]], value: Operand | None = None, mode: str = "constant"
 ) -> Tensor:
     """`widths` maps an axis to the amounts before and after."""
-    by_axis = {axis % x.rank: pair for axis, pair in widths.items()}
+    by_axis = {axis % max(x.rank, 1): pair for axis, pair in widths.items()}
     pads = [by_axis.get(axis, (0, 0))[side] for side in (0, 1) for axis in range(x.rank)]
     return x if all(amount == 0 for amount in pads) else op("Pad", x, ints(pads), value, mode=mode)
 

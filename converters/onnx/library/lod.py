@@ -130,5 +130,5 @@ def from_steps(steps: Tensor, level: Tensor, reverse: bool = False) -> Tensor:
     sequence, step = segment_ids(level), positions(level)
     if reverse:
         step = g.gather(lengths(level), sequence) - 1 - step
-    length, batch, *rest = g.dims(steps)
+    length, batch, *rest = g.dims(steps, least=2)
     return g.gather(g.reshape(steps, [length * batch, *rest]), step * batch + sequence)

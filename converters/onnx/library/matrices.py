@@ -27,9 +27,9 @@ def repeat(count: g.Size, carried: Sequence[Tensor], body: Callable[..., Sequenc
 
 
 def shorter_side(a: Tensor) -> g.Size:
-    rows, columns = a.dims[-2:]
-    if rows is None or columns is None:
-        return g.minimum(g.scalar(g.dim(a, -2)), g.scalar(g.dim(a, -1)))
+    rows, columns = g.dim(a, -2), g.dim(a, -1)
+    if isinstance(rows, Tensor) or isinstance(columns, Tensor):
+        return g.minimum(g.scalar(rows), g.scalar(columns))
     return min(rows, columns)
 
 

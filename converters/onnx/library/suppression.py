@@ -54,7 +54,7 @@ def mask_at(positions: Tensor, like: Tensor) -> Tensor:
 
 def survivors(boxes: Tensor, real: Tensor, threshold: float, *, eta: float, extra: float, limit: int) -> Tensor:
     """Which of the ranked boxes [..., count, 4] no better one suppresses: at most `limit` a row, or all if it is -1."""
-    *leading, count = g.dims(real)
+    *leading, count = g.dims(real, least=1)
     rows = g.product(leading)
     boxes, real = g.reshape(boxes, [rows, count, g.dim(boxes, -1)]), g.reshape(real, [rows, count])
     plain = boxes.dtype == "float32" and boxes.dims[-1] in (4, None) and (eta >= 1 or threshold <= 0.5)
@@ -87,7 +87,7 @@ def _standard(boxes: Tensor, real: Tensor, threshold: float, extra: float, limit
 
 def _stepwise(boxes: Tensor, real: Tensor, threshold: float, eta: float, extra: float, limit: int) -> Tensor:
     """Each step keeps one more box in every row."""
-    rows, count = g.dims(real)
+    rows, count = g.dims(real, rank=2)
     table = g.reshape(boxes, [rows * count, g.dim(boxes, -1)])
     row_starts = g.unsqueeze(g.arange(rows) * count, 1)
     geometry.area(boxes, extra)  # made once out here, where the steps find it
@@ -109,7 +109,7 @@ def _stepwise(boxes: Tensor, real: Tensor, threshold: float, eta: float, extra: 
 
 def greedy_pairs(merit: Tensor) -> Tensor:
     """Of [images, rows, columns]: a mask of the best entry, then the best in another row and column, and so on."""
-    images, rows, columns = g.dims(merit)
+    images, rows, columns = g.dims(merit, rank=3)
 
     def step(_: Tensor, left: Tensor, taken: Tensor) -> list[Tensor]:
         best = g.unsqueeze(g.op("ArgMax", g.reshape(left, [images, rows * columns]), axis=1, keepdims=1), 2)

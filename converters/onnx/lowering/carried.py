@@ -36,7 +36,7 @@ class Partial:
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class Crossing:
     """The type of a crossing value. The first three forms have none of their own, and take the other side's."""
 
     form: Literal["unset", "stand-in", "empty array", "tensor", "complex", "array"]
@@ -50,25 +50,25 @@ class Layout:
         return bool(self.dtype)
 
 
-def layout_of(value: Any) -> Layout:
+def crossing_of(value: Any) -> Crossing:
     if isinstance(value, Unset):
-        return Layout("unset")
+        return Crossing("unset")
     if isinstance(value, Partial):
-        return replace(layout_of(value.value), partial=True)
+        return replace(crossing_of(value.value), partial=True)
     if isinstance(value, Complex):
-        return Layout("complex", value.real.dtype, value.real.shape)
+        return Crossing("complex", value.real.dtype, value.real.shape)
     if isinstance(value, arrays.FORMS):
         element = arrays.element_type(value)
-        return Layout("array", *element) if element else Layout("empty array")
+        return Crossing("array", *element) if element else Crossing("empty array")
     if not isinstance(value, Tensor):
         g.refuse("a variable that is neither a tensor nor a tensor array changes in it")
     if _is_stand_in(value):
-        return Layout("stand-in")
-    return Layout("tensor", value.dtype, value.shape, len(value.lod))
+        return Crossing("stand-in")
+    return Crossing("tensor", value.dtype, value.shape, len(value.lod))
 
 
-def join(other: Layout, main: Layout) -> Layout:
-    """A layout that holds both. Where they disagree on dtype, or on the rank of one element, `main` decides."""
+def join(other: Crossing, main: Crossing) -> Crossing:
+    """A crossing that holds both. Where they disagree on dtype, or on the rank of one element, `main` decides."""
     if not other.is_typed or not main.is_typed:
         order = ("unset", "stand-in", "empty array")
         weak, strong = sorted((other, main), key=lambda each: 3 if each.is_typed else order.index(each.form))
@@ -86,50 +86,56 @@ def join(other: Layout, main: Layout) -> Layout:
         elif set(b) <= {1}:
             b = (1,) * len(a)
     levels, partial = max(other.levels, main.levels), other.partial or main.partial
-    return Layout(main.form, main.dtype, common_shape(a, b), levels, partial)
+    return Crossing(main.form, main.dtype, common_shape(a, b), levels, partial)
 
 
-def blanks(layout: Layout) -> list[Tensor]:
+def blanks(crossing: Crossing) -> list[Tensor]:
     """New tensors for the parts of such a value."""
-    if not layout.is_typed:
+    if not crossing.is_typed:
         return []
-    is_array = layout.form == "array"
-    parts = [Tensor(layout.dtype, layout.shape, is_sequence=is_array) for _ in range(1 + (layout.form == "complex"))]
-    parts += [Tensor("int64", (None,), is_sequence=is_array) for _ in range(layout.levels)]
-    return parts + [Tensor("bool", ())] * layout.partial
+    is_array = crossing.form == "array"
+    parts = [Tensor(crossing.dtype, crossing.shape, is_sequence=is_array)]
+    if crossing.form == "complex":
+        parts.append(Tensor(crossing.dtype, crossing.shape))
+    parts += [Tensor("int64", (None,), is_sequence=is_array) for _ in range(crossing.levels)]
+    if crossing.partial:
+        parts.append(Tensor("bool", ()))
+    return parts
 
 
-def take_apart(value: Any, layout: Layout) -> list[Tensor]:
-    """The parts of a value, made to fit a layout that was joined with its own."""
-    if not layout.is_typed:
+def take_apart(value: Any, crossing: Crossing) -> list[Tensor]:
+    """The parts of a value, made to fit a crossing that was joined with its own."""
+    if not crossing.is_typed:
         return []
     is_set = value.is_set if isinstance(value, Partial) else g.const(not isinstance(value, Unset))
     value = value.value if isinstance(value, Partial) else value
-    if layout.form == "array":
+    if crossing.form == "array":
         array = value if isinstance(value, arrays.FORMS) else arrays.Listed()
-        return list(arrays.sequenced(array, (layout.dtype, layout.shape, layout.levels)).parts)
-    if layout.form == "complex":
+        return list(arrays.sequenced(array, (crossing.dtype, crossing.shape, crossing.levels)).parts)
+    if crossing.form == "complex":
         pair = (value.real, value.imag) if isinstance(value, Complex) else (value, value)
-        return [_fit(part, layout) for part in pair]
-    fitted = _fit(value, layout)
-    offsets = lod.with_levels(value if isinstance(value, Tensor) and value.lod else fitted, layout.levels).lod
-    return [fitted, *offsets] + [is_set] * layout.partial
+        return [_fit(part, crossing) for part in pair]
+    fitted = _fit(value, crossing)
+    offsets = lod.with_levels(value if isinstance(value, Tensor) and value.lod else fitted, crossing.levels).lod
+    return [fitted, *offsets, is_set] if crossing.partial else [fitted, *offsets]
 
 
-def _fit(value: Tensor | Unset, layout: Layout) -> Tensor:
+def _fit(value: Tensor | Unset, crossing: Crossing) -> Tensor:
     if isinstance(value, Unset):
-        return g.full([size or 0 for size in layout.shape or ()], 0, layout.dtype)
+        return g.full([size or 0 for size in crossing.shape or ()], 0, crossing.dtype)
     with np.errstate(invalid="ignore", over="ignore"):
-        fitted = g.cast(value, layout.dtype)
-    if value.dtype != layout.dtype and not _is_stand_in(value) and not _same_numbers(value, fitted):
-        g.warn(f"a variable is {value.dtype} on one path and {layout.dtype} on another; it is kept as {layout.dtype}.")
-    if layout.shape is None or value.shape is None or not set(value.shape) <= {1}:
+        fitted = g.cast(value, crossing.dtype)
+    if value.dtype != crossing.dtype and not _is_stand_in(value) and not _same_numbers(value, fitted):
+        g.warn(
+            f"a variable is {value.dtype} on one path and {crossing.dtype} on another; it is kept as {crossing.dtype}."
+        )
+    if crossing.shape is None or value.shape is None or not set(value.shape) <= {1}:
         return fitted
-    if value.const is None and value.rank != len(layout.shape) and not set(layout.shape) <= {1}:
-        rank = len(layout.shape)
+    if value.const is None and value.rank != len(crossing.shape) and not set(crossing.shape) <= {1}:
+        rank = len(crossing.shape)
         g.warn(f"a variable has rank {value.rank} on one path and {rank} on another; it is kept at rank {rank}.")
-    sizes = [1 if size is None else size for size in layout.shape]
-    return fitted if list(value.shape) == sizes else g.full(sizes, fitted, layout.dtype)
+    sizes = [1 if size is None else size for size in crossing.shape]
+    return fitted if list(value.shape) == sizes else g.full(sizes, fitted, crossing.dtype)
 
 
 def _is_stand_in(x: Tensor) -> bool:
@@ -142,14 +148,14 @@ def _same_numbers(before: Tensor, after: Tensor) -> bool:
     return (before.dtype, after.dtype) == ("int32", "int64")
 
 
-def put_together(parts: Iterator[Tensor], layout: Layout, untyped: Any) -> Any:
+def put_together(parts: Iterator[Tensor], crossing: Crossing, untyped: Any) -> Any:
     """The inverse of `take_apart`. A value without a type does not cross, and stays `untyped`."""
-    if not layout.is_typed:
+    if not crossing.is_typed:
         return untyped
-    if layout.form == "complex":
+    if crossing.form == "complex":
         return Complex(next(parts), next(parts))
-    first, levels = next(parts), tuple(next(parts) for _ in range(layout.levels))
-    if layout.form == "array":
+    first, levels = next(parts), tuple(next(parts) for _ in range(crossing.levels))
+    if crossing.form == "array":
         return arrays.Sequenced(first, levels)
     value = g.alias(first, levels) if levels else first
-    return Partial(value, next(parts)) if layout.partial else value
+    return Partial(value, next(parts)) if crossing.partial else value

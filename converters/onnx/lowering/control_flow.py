@@ -11,7 +11,7 @@ from modelio.converters.onnx.ir.builder import active
 from modelio.converters.onnx.ir.graph import Graph, Node, Tensor
 from modelio.converters.onnx.library import arrays
 from modelio.converters.onnx.lowering import carried
-from modelio.converters.onnx.lowering.carried import Layout, Partial, Unset
+from modelio.converters.onnx.lowering.carried import Crossing, Partial, Unset
 
 if TYPE_CHECKING:
     from modelio.converters.onnx.lowering.lower import Lowering
@@ -74,15 +74,15 @@ def _lower_if(lowering: Lowering, op: Op, condition: Tensor) -> list[Any]:
         with lowering.builder.subgraph() as graph:
             sides.append(_run(lowering, block))
         graphs.append(graph)
-    layouts = [_branch_layout(a, b, out) for a, b, out in zip(*sides, op.results(), strict=True)]
+    crossings = [_branch_crossing(a, b, out) for a, b, out in zip(*sides, op.results(), strict=True)]
     for graph, values in zip(graphs, sides):
         with lowering.builder.subgraph() as fitting:
-            graph.outputs = _parts(values, layouts)
+            graph.outputs = _parts(values, crossings)
         graph.nodes += fitting.nodes
-    parts = [part for layout in layouts for part in carried.blanks(layout)]
+    parts = [part for crossing in crossings for part in carried.blanks(crossing)]
     _append(Node("If", [condition], [*parts], {"then_branch": graphs[0], "else_branch": graphs[1]}))
-    untyped = [b if carried.layout_of(b) == layout else a for a, b, layout in zip(*sides, layouts)]
-    return _values(parts, layouts, untyped)
+    untyped = [b if carried.crossing_of(b) == crossing else a for a, b, crossing in zip(*sides, crossings)]
+    return _values(parts, crossings, untyped)
 
 
 def _append(node: Node) -> None:
@@ -95,20 +95,20 @@ def _append(node: Node) -> None:
     active().append(node)
 
 
-def _branch_layout(a: Any, b: Any, out: Value) -> Layout:
-    def as_recorded(layout: Layout) -> tuple[bool, bool]:
-        return layout.dtype == out.dtype, len(layout.shape or ()) == len(out.shape or ())
+def _branch_crossing(a: Any, b: Any, out: Value) -> Crossing:
+    def as_recorded(crossing: Crossing) -> tuple[bool, bool]:
+        return crossing.dtype == out.dtype, len(crossing.shape or ()) == len(out.shape or ())
 
-    return carried.join(*sorted((carried.layout_of(b), carried.layout_of(a)), key=as_recorded))
-
-
-def _parts(values: Sequence[Any], layouts: Sequence[Layout]) -> list[Tensor]:
-    return [part for value, layout in zip(values, layouts) for part in carried.take_apart(value, layout)]
+    return carried.join(*sorted((carried.crossing_of(b), carried.crossing_of(a)), key=as_recorded))
 
 
-def _values(parts: Sequence[Tensor], layouts: Sequence[Layout], untyped: Sequence[Any]) -> list[Any]:
+def _parts(values: Sequence[Any], crossings: Sequence[Crossing]) -> list[Tensor]:
+    return [part for value, crossing in zip(values, crossings) for part in carried.take_apart(value, crossing)]
+
+
+def _values(parts: Sequence[Tensor], crossings: Sequence[Crossing], untyped: Sequence[Any]) -> list[Any]:
     remaining = iter(parts)
-    return [carried.put_together(remaining, layout, value) for layout, value in zip(layouts, untyped)]
+    return [carried.put_together(remaining, crossing, value) for crossing, value in zip(crossings, untyped)]
 
 
 class _Loop:
@@ -120,71 +120,74 @@ class _Loop:
         if not len(self.initial) == len(self.body.args) == len(self.body.results) - 1:
             g.refuse("its body does not take and give the values that the loop carries")
         self.scans = [n for n in range(len(self.initial)) if self.only_grows(n)]
-        self.layouts = [self.first_layout(n) for n in range(len(self.initial))]
+        self.crossings = [self.first_crossing(n) for n in range(len(self.initial))]
 
     def lower(self, condition: Tensor) -> list[Any]:
         if condition.const is not None and not condition.const:
             return self.initial
-        start = self.op, tuple(self.layouts), tuple(self.scans)
-        self.layouts, self.scans = self.lowering.settled_loops.get(start, (self.layouts, self.scans))
+        start = self.op, tuple(self.crossings), tuple(self.scans)
+        self.crossings, self.scans = self.lowering.settled_loops.get(start, (self.crossings, self.scans))
         for _ in range(8 + 4 * len(self.initial)):
             if (graph := self.attempt()) is not None:
                 break
         else:
             g.refuse("a loop variable changes its rank or dtype at every step")
-        self.lowering.settled_loops[start] = self.layouts, self.scans
-        parts = [part for layout in self.layouts for part in carried.blanks(layout)]
+        self.lowering.settled_loops[start] = self.crossings, self.scans
+        parts = [part for crossing in self.crossings for part in carried.blanks(crossing)]
         stacks = [Tensor(item.dtype, (None, *item.dims)) for item in graph.outputs[1 + len(parts) :]]
-        inputs = [None, condition, *_parts(self.initial, self.layouts)]
+        inputs = [None, condition, *_parts(self.initial, self.crossings)]
         _append(Node("Loop", inputs, parts + stacks, {"body": graph}))
-        results = _values(parts, self.layouts, self.initial)
+        results = _values(parts, self.crossings, self.initial)
         for n, stack in zip(self.scans, stacks):
             results[n] = arrays.Stacked(stack)
         return results
 
     def attempt(self) -> Graph | None:
-        """The body, or None if it showed that `layouts` or `scans` had to change."""
+        """The body, or None if it showed that `crossings` or `scans` had to change."""
         with self.lowering.builder.subgraph() as graph:
-            step, parts = Tensor("int64", ()), [part for layout in self.layouts for part in carried.blanks(layout)]
+            step, parts = (
+                Tensor("int64", ()),
+                [part for crossing in self.crossings for part in carried.blanks(crossing)],
+            )
             graph.inputs = [step, Tensor("bool", ()), *parts]
-            state = _values(parts, self.layouts, self.initial)
+            state = _values(parts, self.crossings, self.initial)
             state = [arrays.Growing(step) if n in self.scans else value for n, value in enumerate(state)]
             self.lowering.values.update(zip(self.body.args, state))
             proceed, *results = _run(self.lowering, self.body)
             counters = [step, *(old for old, *rest in zip(state, results, self.initial) if _counts_steps(old, *rest))]
             scans = [n for n in self.scans if self.can_stack(n, results[n], counters)]
-            layouts = [
-                layout if n in self.scans else carried.join(layout, carried.layout_of(results[n]))
-                for n, layout in enumerate(self.layouts)
+            crossings = [
+                crossing if n in self.scans else carried.join(crossing, carried.crossing_of(results[n]))
+                for n, crossing in enumerate(self.crossings)
             ]
-            if (scans, layouts) != (self.scans, self.layouts):
-                self.scans, self.layouts = scans, layouts
+            if (scans, crossings) != (self.scans, self.crossings):
+                self.scans, self.crossings = scans, crossings
                 return None
-            graph.outputs = [g.scalar(checked(self.body.results[0], proceed), "bool"), *_parts(results, layouts)]
+            graph.outputs = [g.scalar(checked(self.body.results[0], proceed), "bool"), *_parts(results, crossings)]
             graph.outputs += [results[n].item for n in scans]
         return graph
 
-    def first_layout(self, n: int) -> Layout:
+    def first_crossing(self, n: int) -> Crossing:
         value, readers = self.initial[n], self.lowering.readers.get(self.body.args[n], [])
-        layout = carried.layout_of(value)
+        crossing = carried.crossing_of(value)
         if not readers and isinstance(value, Tensor) and value.const is not None and value.shape == ():
-            return Layout("stand-in")  # PIR starts a variable that the loop only writes as a 0-D zero
-        if layout.is_typed:
-            return layout
+            return Crossing("stand-in")  # PIR starts a variable that the loop only writes as a 0-D zero
+        if crossing.is_typed:
+            return crossing
         # The body reads what only an earlier step can have written: the file's record is all there is to go by.
         reads = [op for op in readers if op and op.type in ("array_read", "slice_array_dense", "array_pop")]
         computes = any(op and not op.blocks and op.type not in _COPIES for op in readers)
         hint = reads[0].results()[-1] if reads else self.body.results[n + 1]
-        if hint.dtype and hint.shape is not None and (reads or (computes and layout.form != "empty array")):
-            seed = Layout("array" if reads else "tensor", hint.dtype, (None,) * len(hint.shape))
-            return carried.join(layout, seed)
-        return layout
+        if hint.dtype and hint.shape is not None and (reads or (computes and crossing.form != "empty array")):
+            seed = Crossing("array" if reads else "tensor", hint.dtype, (None,) * len(hint.shape))
+            return carried.join(crossing, seed)
+        return crossing
 
     def only_grows(self, n: int) -> bool:
         """Whether the value is an empty array that each step writes once, and that no step reads."""
         readers, result = self.lowering.readers, self.body.results[n + 1]
         uses = [op for op in readers.get(self.body.args[n], []) if op is None or op.type != "array_length"]
-        if carried.layout_of(self.initial[n]).form != "empty array" or len(uses) != 1 or uses[0] is None:
+        if carried.crossing_of(self.initial[n]).form != "empty array" or len(uses) != 1 or uses[0] is None:
             return False
         return uses[0].type == "array_write" and uses[0].results() == [result] and readers[result] == [None]
 

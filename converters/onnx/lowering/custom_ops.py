@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from modelio.converters.canonical.attributes import INERT
-from modelio.converters.canonical.ir import Op
+from modelio.converters.canonical.ir import Op, flatten
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Tensor
-from modelio.converters.onnx.lowering.rules import Function, Rule, all_rules
+from modelio.converters.onnx.lowering.rules import USER_RULES, Rule
+from modelio.errors import ModelioError
+from modelio.registry import Function
 from modelio.user_ops import USER_OPS
 
 
@@ -26,7 +28,7 @@ def register_op(name: str, *, numpy: bool = False) -> Callable[[Function], Funct
     def register(function: Function) -> Function:
         USER_OPS[name] = function
         for key in (f"custom.{name}", f"legacy.{name}", name):
-            all_rules()[key] = _UserRule(function, on_host=numpy, name=name)
+            USER_RULES[key] = _UserRule(function, "keeps", on_host=numpy, name=name)
         return function
 
     return register
@@ -48,9 +50,14 @@ class _UserRule(Rule):
 
     def apply(self, op: Op, operands: Mapping[str, Any]) -> Any:
         if not self.on_host:
-            return self.function(g.op, *operands.values(), **self._attributes(op))
-        flat = [item for slot in operands.values() for item in (slot if isinstance(slot, list) else [slot]) if item]
-        layout = [len(slot) if isinstance(slot, list) else None if slot is None else -1 for slot in operands.values()]
+            try:
+                return self.function(g.op, *operands.values(), **self._attributes(op))
+            except ModelioError:
+                raise
+            except Exception as error:  # the user's fault, not ours
+                raise ModelioError(f"the function that is registered for it failed with {error!r}") from error
+        flat: list[Any] = flatten(operands)
+        layout = list(map(_layout, operands.values()))
         # Only the file can tell a kernel's result types.
         types = [(v.dtype or "float32", None if v.shape is None else (None,) * len(v.shape)) for v in op.results()]
         made = iter(g.host("user_op", flat, types, name=self.name, layout=layout, attrs=self._attributes(op)))
@@ -59,3 +66,10 @@ class _UserRule(Rule):
             return [next(made) for _ in slot] if isinstance(slot, list) else slot and next(made)
 
         return tuple(map(taken, op.outputs.values()))
+
+
+def _layout(slot: object) -> int | None:
+    """How an operand reaches the host kernel `user_op`."""
+    if isinstance(slot, list):
+        return len(slot)
+    return None if slot is None else -1

@@ -8,17 +8,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from modelio.converters.canonical.ir import Block, Canonical, Op, Slot, Value
+from modelio.converters.canonical.ir import Block, Canonical, Op, Slot, Value, flatten
+from modelio.converters.canonical.stages import is_watched
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.builder import Builder
-from modelio.converters.onnx.ir.graph import Complex, Lowered, Port, Shape, Tensor
+from modelio.converters.onnx.ir.graph import Complex, Graph, Lowered, Node, Port, Shape, Tensor
 from modelio.converters.onnx.ir.stages import after_stage
 from modelio.converters.onnx.library import lod
 from modelio.converters.onnx.lowering import control_flow, lod_flow
-from modelio.converters.onnx.lowering.rules import all_rules
+from modelio.converters.onnx.lowering.rules import USER_RULES, all_rules
 from modelio.converters.onnx.lowering.support import require_supported
-from modelio.errors import ModelioError, UnsupportedError
+from modelio.errors import InternalError, ModelioError, UnsupportedError
 from modelio.model import dtypes
+from modelio.signatures import traits
 
 InputShapes: TypeAlias = Mapping[str, Sequence[int | None]]  # by input name; None or -1 is a free size
 
@@ -46,7 +48,7 @@ class Lowering:
     ) -> None:
         """`variable_params` become inputs of the graph, in place of constants. `shapes` replace those of inputs."""
         require_supported(canonical)
-        self.canonical = canonical
+        self.canonical, self.is_watched = canonical, is_watched()
         self.builder = Builder(generation=canonical.generation)
         self.builder.keeps_corner_cases = True
         self.values: dict[Value, Any] = {}
@@ -110,23 +112,27 @@ class Lowering:
         outer, self.builder.origin = self.builder.origin, op.origin
         try:
             self._bind(op, control_flow.lower_op(self, op) if control_flow.takes(self, op) else self.apply_rule(op))
-        except OpError:
+        except (OpError, InternalError, MemoryError, OSError, Warning):
             raise
         except ModelioError as error:
             raise OpError(f"Cannot lower {op.origin}: {error}.") from error
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            raise OpError(f"Cannot lower {op.origin}: its operands or attributes are not valid ({error!r}).") from error
+        except Exception as error:
+            given = ", ".join(f"{self.values.get(value, value.const)!r:.60}" for value in op.operands()[:8])
+            raise InternalError(f"The rule for {op.origin} failed on ({given}): {error!r}") from error
         finally:
             self.builder.origin = outer
 
     def apply_rule(self, op: Op) -> tuple[Any, ...]:
         operands = {name: self.read_slot(slot) for name, slot in op.inputs.items()}
-        flat = [item for slot in operands.values() for item in (slot if isinstance(slot, list) else [slot])]
+        flat = flatten(operands)
         found = all_rules(any(isinstance(item, Complex) for item in flat)).get(op.type)
         if found is None:
             g.refuse("it is not implemented for operands of this dtype")
+        graph, count = self.builder.graph, len(self.builder.graph.nodes)
         made = found.apply(op, operands)
-        return lod_flow.share(op, operands, made if isinstance(made, tuple) else (made,))
+        if self.is_watched and op.type not in USER_RULES:
+            _verify_traits(op, graph.nodes[count:])
+        return lod_flow.share(op, found.lod, operands, flat, made if isinstance(made, tuple) else (made,))
 
     def _bind(self, op: Op, results: tuple[Any, ...]) -> None:
         for slot, made in zip(op.outputs.values(), results):
@@ -163,6 +169,13 @@ class Lowering:
         graph.prune()
         after_stage("lowering", graph)
         return Lowered(graph, [*values, *offsets], self.inputs, ports, list(self.builder.warnings))
+
+
+def _verify_traits(op: Op, nodes: list[Node]) -> None:
+    """Pruning, tracing and gradients go by the traits, so a rule that draws must not go unmarked there."""
+    draws = any(node.is_random and node.origin is op.origin for node in Graph(nodes=nodes).walk())
+    if draws and not traits.may_be_random(op.type):
+        raise InternalError(f"The rule for {op.type!r} draws random numbers, which signatures/traits.py does not say.")
 
 
 _PART_DTYPES = {"complex64": "float32", "complex128": "float64"}

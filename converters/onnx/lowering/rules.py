@@ -13,60 +13,92 @@ An operand or attribute that the rule does not name must be absent, at its defau
 from __future__ import annotations
 
 import functools
-import importlib
 import inspect
 import keyword
-import pkgutil
-import types
 import typing
+from collections import ChainMap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from modelio.converters.canonical.attributes import INERT, is_default
 from modelio.converters.canonical.ir import Op
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Complex, Tensor
+from modelio.converters.onnx.lowering.arguments import malformed_attribute, malformed_operand, options_of
+from modelio.converters.onnx.lowering.lod_passage import Passage, Sequences
 from modelio.model import dtypes
-from modelio.signatures import NO_DEFAULT, canonical_signature
+from modelio.registry import Function, Registry
+from modelio.signatures import NO_DEFAULT, Signature, canonical_signature
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 _PLAIN = (int, float, bool, list[int], list[float])
+_DENSE = (Tensor, Complex, list[Tensor], *_PLAIN)
 
 
 @dataclass(frozen=True, slots=True)
 class Parameter:
+    """A parameter of a rule's function."""
+
+    keyword: str  # its name there, as in `lambda_`
     required: bool
+    options: tuple[Any, ...]  # the members of its annotation
     choices: tuple[Any, ...] | None
     plain: Any  # the Python type that an operand's constant value is wanted as, or None
+    is_dense: bool  # whether it takes no tensor array or the like
+
+
+def _parameter(declared: inspect.Parameter, annotation: Any) -> Parameter:
+    options = options_of(annotation)
+    given = [option for option in options if option is not type(None)]
+    only = given[0] if len(given) == 1 else None
+    return Parameter(
+        keyword=declared.name,
+        required=declared.default is declared.empty,
+        options=options,
+        choices=typing.get_args(only) if typing.get_origin(only) is Literal else None,
+        plain=only if only in _PLAIN else None,
+        is_dense=all(option in _DENSE for option in given),
+    )
 
 
 @dataclass(frozen=True)
 class Rule:
     function: Callable[..., Any]
+    lod: Passage
+    needs: Sequences | None = None
     ignore: tuple[str, ...] = ()
     on_host: bool = False  # it uses a NumPy kernel, so that it runs but does not export
 
     @functools.cached_property
     def parameters(self) -> dict[str, Parameter]:
+        """By the name of the operand or attribute."""
         hints = typing.get_type_hints(getattr(self.function, "func", self.function))
         bound = getattr(self.function, "keywords", {})
         found = {}
-        for name, parameter in inspect.signature(self.function).parameters.items():
-            hint = hints.get(name)
-            union = typing.get_origin(hint) in (typing.Union, types.UnionType)
-            options = [option for option in (typing.get_args(hint) if union else [hint]) if option is not type(None)]
-            only = options[0] if len(options) == 1 else None
-            choices = typing.get_args(only) if typing.get_origin(only) is Literal else None
+        for name, declared in inspect.signature(self.function).parameters.items():
             if name not in bound:
-                name = name[:-1] if keyword.iskeyword(name[:-1]) and name.endswith("_") else name  # as in `lambda_`
-                found[name] = Parameter(parameter.default is parameter.empty, choices, only if only in _PLAIN else None)
+                bare = name.removesuffix("_")
+                found[bare if keyword.iskeyword(bare) else name] = _parameter(declared, hints.get(name, Any))
         return found
 
     def objection(self, op: Op) -> str | None:
         """Why the rule cannot take this op, as far as that shows without lowering it."""
         signature = canonical_signature(op.type)
-        declared = {**signature.inputs, **signature.attrs} if signature else {}
+        return (signature and self._malformed(op, signature)) or self._unimplemented(op, signature)
+
+    def _malformed(self, op: Op, signature: Signature) -> str | None:
+        for name, parameter in self.parameters.items():
+            found = None
+            if name in op.attrs:
+                found = malformed_attribute(name, op.attrs[name], signature, parameter.options)
+            elif name in signature.inputs:
+                may_be_absent = not parameter.required or type(None) in parameter.options
+                found = malformed_operand(op, name, signature, may_be_absent)
+            if found:
+                return found
+        return None
+
+    def _unimplemented(self, op: Op, signature: Signature | None) -> str | None:
         for name, value in (*op.inputs.items(), *op.attrs.items()):
             if name in self.parameters:
                 choices = self.parameters[name].choices
@@ -76,41 +108,47 @@ class Rule:
                 if value and name not in self.ignore:
                     return f"its operand {name!r} is not implemented"
             elif name not in self.ignore and (name not in INERT or (name == "is_test" and signature is None)):
-                default = declared[name].default if name in declared else NO_DEFAULT
-                if value is not None and not is_default(value, default):
+                declared = signature and (signature.attrs.get(name) or signature.inputs.get(name))
+                if value is not None and not is_default(value, declared.default if declared else NO_DEFAULT):
                     return f"its attribute {name}={value!r:.60} is not implemented"
         return None
 
     def apply(self, op: Op, operands: Mapping[str, Any]) -> Any:
-        if objection := self.objection(op):
-            g.refuse(objection)
         signature = canonical_signature(op.type)
+        if objection := self._unimplemented(op, signature):
+            g.refuse(objection)
         arguments = {}
         for name, parameter in self.parameters.items():
             if operands.get(name) is not None:
                 kind = signature.inputs[name].kind if signature and name in signature.inputs else "tensor"
-                arguments[name] = _operand(name, operands[name], kind, parameter.plain)
+                arguments[parameter.keyword] = _operand(name, operands[name], kind, parameter)
             elif name in op.attrs:
-                arguments[name] = op.attrs[name]
+                arguments[parameter.keyword] = op.attrs[name]
             elif parameter.required:
                 if name not in operands and not (signature and name in signature.inputs):
                     g.refuse(f"its attribute {name!r} is missing")
-                arguments[name] = None
-        return self.function(**{name + "_" * keyword.iskeyword(name): value for name, value in arguments.items()})
+                arguments[parameter.keyword] = None
+        return self.function(**arguments)
 
 
-def _operand(name: str, value: Any, kind: str, plain: Any) -> Any:
+def _operand(name: str, value: Any, kind: str, parameter: Parameter) -> Any:
+    items = value if isinstance(value, list) else [value]
+    if parameter.is_dense and not all(isinstance(item, Tensor | Complex) for item in items):
+        g.refuse(f"its operand {name!r} is not a dense tensor")
+    plain = parameter.plain
     if kind == "intarray" or (plain is not None and isinstance(value, list)):
         value = g.ints(value)
     elif kind == "scalar" and isinstance(value, Tensor):
         value = g.scalar(value)
     if plain is None:
         return value
-    if value.const is None:
-        g.refuse(f"its {name!r} must be constant, but is computed by the model")
-    if plain in (int, float, bool):
-        return plain(value.const.reshape(()))
-    return [typing.get_args(plain)[0](item) for item in value.const.reshape(-1)]
+    if isinstance(value, Complex) or value.const is None:
+        g.refuse(f"its {name!r} must be a real constant, but is computed by the model")
+    if plain not in (int, float, bool):
+        return [typing.get_args(plain)[0](item) for item in value.const.reshape(-1)]
+    if value.const.size != 1:
+        g.refuse(f"its {name!r} must be one number, but has {value.const.size}")
+    return plain(value.const.reshape(()))
 
 
 @dataclass(frozen=True)
@@ -151,47 +189,58 @@ def _paired(real: Any, imag: Any) -> Any:
     return real and Complex(real, imag)
 
 
-_LIFTED: dict[str, bool] = {}
-_RULES: dict[str, Rule] = {}
-_COMPLEX_RULES: dict[str, Rule] = {}
+_PACKAGE = "modelio.converters.onnx.ops"
+_RULES: Registry[Rule] = Registry("rule", _PACKAGE)
+_COMPLEX_RULES: Registry[Rule] = Registry("rule for complex operands", _PACKAGE)
+_LIFTED: Registry[bool] = Registry("rule for complex operands", _PACKAGE)  # whether the op reads only a shape
+USER_RULES: dict[str, Rule] = {}  # these come first, and a user may replace one
 
 
-def _register(table: dict[str, Rule], names: tuple[str, ...], **fields: Any) -> Callable[[Function], Function]:
+def _adding(table: Registry[Rule], names: tuple[str, ...], **fields: Any) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         for name in names:
-            if name in table:
-                raise ValueError(f"{name} has two rules")
-            table[name] = Rule(function, **fields)
+            table.add(name, Rule(function, **fields))
         return function
 
     return register
 
 
-def rule(*names: str, ignore: tuple[str, ...] = (), on_host: bool = False) -> Callable[[Function], Function]:
-    """Register the rule of these canonical ops. For a table row: `rule("add")(functools.partial(f, kind="Add"))`."""
-    return _register(_RULES, names, ignore=ignore, on_host=on_host)
+def rule(
+    *names: str, lod: Passage, needs: Sequences | None = None, ignore: tuple[str, ...] = (), on_host: bool = False
+) -> Callable[[Function], Function]:
+    """Register the rule of these canonical ops. `lod_passage` explains `lod` and `needs`.
+
+    For a table row: `rule("add", lod="keeps")(functools.partial(f, kind="Add"))`.
+    """
+    return _adding(_RULES, names, lod=lod, needs=needs, ignore=ignore, on_host=on_host)
 
 
 def complex_rule(*names: str, ignore: tuple[str, ...] = (), on_host: bool = False) -> Callable[[Function], Function]:
-    """Register the rule that applies when any operand is a Complex."""
-    return _register(_COMPLEX_RULES, names, ignore=ignore, on_host=on_host)
+    """Register the rule that applies when any operand is a Complex, which has no LoD."""
+    return _adding(_COMPLEX_RULES, names, lod="drops", ignore=ignore, on_host=on_host)
 
 
 def lift_to_complex(names: list[str], *, shape_only: bool = False) -> None:
     """Let the rules of linear ops, or of ops that read only a shape, take complex operands."""
-    _LIFTED.update(dict.fromkeys(names, shape_only))
+    for name in names:
+        _LIFTED.add(name, shape_only)
 
 
 @functools.cache
-def _import_rules() -> None:
-    ops = importlib.import_module("modelio.converters.onnx.ops")
-    for module in pkgutil.iter_modules(ops.__path__):
-        importlib.import_module(f"{ops.__name__}.{module.name}")
-    for name in _LIFTED.keys() & _RULES.keys():
-        real = _RULES[name]
-        _COMPLEX_RULES.setdefault(name, LiftedRule(real.function, real.ignore, real.on_host, _LIFTED[name]))
+def _rules_with_lifted() -> dict[str, Rule]:
+    lifted = {
+        name: LiftedRule(_RULES[name].function, "drops", None, _RULES[name].ignore, _RULES[name].on_host, shape_only)
+        for name, shape_only in _LIFTED.items()
+    }
+    return {**lifted, **_COMPLEX_RULES}
 
 
-def all_rules(is_complex: bool = False) -> dict[str, Rule]:
-    _import_rules()
-    return _COMPLEX_RULES if is_complex else _RULES
+@functools.cache
+def _built_in_rules() -> dict[str, Rule]:
+    return dict(_RULES)
+
+
+def all_rules(is_complex: bool = False) -> Mapping[str, Rule]:
+    if is_complex:
+        return _rules_with_lifted()
+    return ChainMap(USER_RULES, _built_in_rules()) if USER_RULES else _built_in_rules()

@@ -10,27 +10,27 @@ from modelio.converters.onnx.library import numerics
 from modelio.converters.onnx.lowering.rules import rule
 
 
-@rule("relu")
+@rule("relu", lod="keeps")
 def relu(x: Tensor) -> Tensor:
     return g.op("Relu", x)
 
 
-@rule("hardtanh")
+@rule("hardtanh", lod="keeps")
 def hardtanh(x: Tensor, *, t_min: float, t_max: float) -> Tensor:
     return g.op("Clip", x, t_min, t_max)
 
 
-@rule("relu6")
+@rule("relu6", lod="keeps")
 def relu6(x: Tensor) -> Tensor:
     return hardtanh(x, t_min=0, t_max=6)
 
 
-@rule("leaky_relu")
+@rule("leaky_relu", lod="keeps")
 def leaky_relu(x: Tensor, *, negative_slope: float) -> Tensor:
     return g.op("LeakyRelu", x, alpha=float(negative_slope))
 
 
-@rule("prelu")
+@rule("prelu", lod="keeps")
 def prelu(x: Tensor, alpha: Tensor, *, data_format: str, mode: Literal["all", "channel", "element"]) -> Tensor:
     if mode == "all":
         slope = g.reshape(alpha, [1] * min(x.rank, 1))
@@ -41,7 +41,7 @@ def prelu(x: Tensor, alpha: Tensor, *, data_format: str, mode: Literal["all", "c
     return g.op("PRelu", x, g.cast(slope, x.dtype))
 
 
-@rule("rrelu")
+@rule("rrelu", lod="keeps")
 def rrelu(x: Tensor, *, lower: float, upper: float, is_test: bool) -> tuple[Tensor, Tensor]:
     middle = (lower + upper) / 2
     if is_test:
@@ -50,49 +50,49 @@ def rrelu(x: Tensor, *, lower: float, upper: float, is_test: bool) -> tuple[Tens
     return x * noise, noise
 
 
-@rule("elu")
+@rule("elu", lod="keeps")
 def elu(x: Tensor, *, alpha: float) -> Tensor:
     return g.op("Elu", x, alpha=float(alpha))
 
 
-@rule("selu")
+@rule("selu", lod="keeps")
 def selu(x: Tensor, *, scale: float, alpha: float) -> Tensor:
     return g.op("Selu", x, alpha=float(alpha), gamma=float(scale))
 
 
-@rule("celu")
+@rule("celu", lod="keeps")
 def celu(x: Tensor, *, alpha: float) -> Tensor:
     return g.where(x < 0, numerics.expm1(g.minimum(x, 0) / alpha) * alpha, x)
 
 
-@rule("gelu")
+@rule("gelu", lod="keeps")
 def gelu(x: Tensor, *, approximate: bool) -> Tensor:
     return g.op("Gelu", x, approximate="tanh" if approximate else None)
 
 
-@rule("silu", "swish")
+@rule("silu", "swish", lod="keeps")
 def silu(x: Tensor) -> Tensor:
     return x * g.op("Sigmoid", x)
 
 
-@rule("swiglu")
+@rule("swiglu", lod="keeps")
 def swiglu(x: Tensor, y: Tensor | None) -> Tensor:
     if y is None:
         x, y = g.split(x, [g.dim(x, -1) // 2] * 2, x.rank - 1)
     return silu(x) * y
 
 
-@rule("hardsigmoid")
+@rule("hardsigmoid", lod="keeps")
 def hardsigmoid(x: Tensor, *, slope: float, offset: float) -> Tensor:
     return g.op("HardSigmoid", x, alpha=float(slope), beta=float(offset))
 
 
-@rule("hardswish")
+@rule("hardswish", lod="keeps")
 def hardswish(x: Tensor) -> Tensor:
     return x * hardsigmoid(x, slope=1 / 6, offset=0.5)
 
 
-@rule("softplus")
+@rule("softplus", lod="keeps")
 def softplus(x: Tensor, *, beta: float, threshold: float) -> Tensor:
     scaled = x if beta == 1 else x * beta
     smooth = g.op("Softplus", scaled) if beta == 1 else g.op("Softplus", scaled) / beta
@@ -101,53 +101,54 @@ def softplus(x: Tensor, *, beta: float, threshold: float) -> Tensor:
     return g.where(scaled > threshold, x, smooth)
 
 
-@rule("mish")
+@rule("mish", lod="keeps")
 def mish(x: Tensor, *, lambda_: float) -> Tensor:
     return x * g.op("Tanh", softplus(x, beta=1, threshold=lambda_))
 
 
-@rule("soft_relu")
+@rule("soft_relu", lod="keeps")
 def soft_relu(x: Tensor, *, threshold: float) -> Tensor:
     return g.op("Softplus", g.op("Clip", x, -threshold, threshold))
 
 
-@rule("logsigmoid")
+@rule("logsigmoid", lod="keeps")
 def logsigmoid(x: Tensor) -> Tensor:
     return -g.op("Softplus", -x)
 
 
-@rule("softsign")
+@rule("softsign", lod="keeps")
 def softsign(x: Tensor) -> Tensor:
     return x / (abs(x) + 1)
 
 
-@rule("softshrink")
+@rule("softshrink", lod="keeps")
 def softshrink(x: Tensor, *, threshold: float) -> Tensor:
     return x - g.op("Clip", x, -threshold, threshold)
 
 
-@rule("hardshrink")
+@rule("hardshrink", lod="keeps")
 def hardshrink(x: Tensor, *, threshold: float) -> Tensor:
     return x * g.cast(abs(x) >= threshold, x.dtype)
 
 
-@rule("tanh_shrink")
+@rule("tanh_shrink", lod="keeps")
 def tanh_shrink(x: Tensor) -> Tensor:
     return x - g.op("Tanh", x)
 
 
-@rule("thresholded_relu")
+@rule("thresholded_relu", lod="keeps")
 def thresholded_relu(x: Tensor, *, threshold: float, value: float) -> Tensor:
     return g.where(x <= threshold, value, x)
 
 
-@rule("stanh")
+@rule("stanh", lod="keeps")
 def stanh(x: Tensor, *, scale_a: float, scale_b: float) -> Tensor:
     return g.op("Tanh", numerics.floating(x) * scale_a) * scale_b
 
 
-@rule("maxout")
+@rule("maxout", lod="drops")
 def maxout(x: Tensor, *, groups: int, axis: int) -> Tensor:
+    g.require_positive(groups=groups)
     axis = g.axis_of(x, axis)
     sizes = g.dims(x)
     sizes[axis : axis + 1] = [sizes[axis] // groups, groups]
@@ -160,12 +161,12 @@ def _normalised(onnx_op: str, x: Tensor, axis: int) -> Tensor:
     return g.op(onnx_op, x, axis=axis if x.shape is None else g.axis_of(x, axis))
 
 
-@rule("softmax")
+@rule("softmax", lod="keeps")
 def softmax(x: Tensor, *, axis: int) -> Tensor:
     return _normalised("Softmax", x, axis)
 
 
-@rule("log_softmax")
+@rule("log_softmax", lod="keeps")
 def log_softmax(x: Tensor, *, axis: int) -> Tensor:
     """Paddle's CPU kernel counts nothing as more than 64 below the largest value."""
     axis = g.axis_of(x, axis)

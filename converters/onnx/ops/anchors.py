@@ -37,7 +37,7 @@ def _with_variances(boxes: Tensor, variances: list[float], clip: bool) -> tuple[
     return g.clip(boxes, 0, 1) if clip else boxes, g.expand(g.const(variances, boxes.dtype), g.dims(boxes))
 
 
-@rule("prior_box")
+@rule("prior_box", lod="keeps")
 def prior_box(
     input: Tensor,
     image: Tensor,
@@ -53,6 +53,9 @@ def prior_box(
     offset: float,
     min_max_aspect_ratios_order: bool,
 ) -> tuple[Tensor, Tensor]:
+    g.require_positive(aspect_ratios=aspect_ratios, min_sizes=min_sizes, max_sizes=max_sizes)
+    if max_sizes:
+        g.require_length(len(min_sizes), max_sizes=max_sizes)
     ratios = [1.0]
     for ratio in aspect_ratios:
         if all(abs(ratio - known) >= 1e-6 for known in ratios):
@@ -68,7 +71,7 @@ def prior_box(
     return _with_variances((centers + _around_zero(sizes)) / _extent(image, input.dtype), variances, clip)
 
 
-@rule("legacy.density_prior_box")
+@rule("legacy.density_prior_box", lod="keeps")
 def density_prior_box(
     input: Tensor,
     image: Tensor,
@@ -84,7 +87,7 @@ def density_prior_box(
     densities: list[int],
 ) -> tuple[Tensor, Tensor]:
     sizes, places, divisions = [], [], []
-    for size, density in zip(fixed_sizes, densities, strict=True):
+    for size, density in g.in_step(fixed_sizes, densities):
         for ratio in fixed_ratios:
             sizes += [(size * math.sqrt(ratio), size / math.sqrt(ratio))] * density**2
             places += [[column + 0.5, row + 0.5] * 2 for row in range(density) for column in range(density)]
@@ -97,7 +100,7 @@ def density_prior_box(
     return _with_variances(g.reshape(boxes, [-1, 4]) if flatten_to_2d else boxes, variances, clip)
 
 
-@rule("anchor_generator")
+@rule("anchor_generator", lod="keeps")
 def anchor_generator(
     input: Tensor,
     *,
@@ -107,6 +110,8 @@ def anchor_generator(
     stride: list[float],
     offset: float,
 ) -> tuple[Tensor, Tensor]:
+    g.require_length(2, stride=stride)
+    g.require_positive(aspect_ratios=aspect_ratios, stride=stride)
     sizes = []
     for ratio in aspect_ratios:
         width = math.floor(math.sqrt(stride[0] * stride[1] / ratio) + 0.5)

@@ -9,20 +9,21 @@ from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Tensor
 from modelio.converters.onnx.library import arrays
 from modelio.converters.onnx.library.arrays import Array, Listed, Stacked
+from modelio.converters.onnx.lowering.lod_passage import Own
 from modelio.converters.onnx.lowering.rules import rule
 
 
-@rule("create_array", ignore=("dtype",))
+@rule("create_array", lod="keeps", ignore=("dtype",))
 def create_array() -> Array:
     return Listed()
 
 
-@rule("assign_array")
+@rule("assign_array", lod="keeps")
 def assign_array(x: Array) -> Array:
     return x
 
 
-@rule("array_length")
+@rule("array_length", lod="own")
 def array_length(x: Array) -> Tensor:
     return g.ints([arrays.length(x)])
 
@@ -34,17 +35,17 @@ def _position(i: Tensor) -> Tensor:
     return g.guard(index, index >= 0, "an index into a tensor array is negative")
 
 
-@rule("array_read")
+@rule("array_read", lod=Own(("array",)))
 def array_read(array: Array, i: Tensor) -> Tensor:
     return arrays.read(array, _position(i))
 
 
-@rule("array_write")
+@rule("array_write", lod=Own(("array", "x")))
 def array_write(array: Array, x: Tensor, i: Tensor) -> Array:
     return arrays.write(array, x, g.scalar(i, "int64") if isinstance(array, arrays.Growing) else _position(i))
 
 
-@rule("array_pop")
+@rule("array_pop", lod="own")
 def array_pop(array: Array, *, index: int) -> tuple[Array, Tensor]:
     popped = arrays.read(array, g.const(index))
     if isinstance(array, Listed):
@@ -52,18 +53,18 @@ def array_pop(array: Array, *, index: int) -> tuple[Array, Tensor]:
     return arrays.erase(arrays.sequenced(array), g.const(index)), popped
 
 
-@rule("slice_array_dense")
+@rule("slice_array_dense", lod="own")
 def slice_array_dense(input: Array, starts: Tensor) -> Tensor:
     start = g.scalar(g.entries(starts)[0])
     return arrays.read(input, g.maximum(start, -g.scalar(arrays.length(input))) if start.const != 0 else start)
 
 
-@rule("slice_array")
+@rule("slice_array", lod="keeps")
 def slice_array(input: Array, starts: Tensor, ends: Tensor) -> Array:
     return strided_slice_array(input, starts=starts, ends=ends, strides=[1])
 
 
-@rule("legacy.strided_slice_array")
+@rule("legacy.strided_slice_array", lod="keeps")
 def strided_slice_array(x: Array, *, starts: g.Sizes, ends: g.Sizes, strides: g.Sizes) -> Array:
     start, end, step = (g.entries(g.ints(bound))[0] for bound in (starts, ends, strides))
     if isinstance(x, Stacked):
@@ -77,7 +78,7 @@ def strided_slice_array(x: Array, *, starts: g.Sizes, ends: g.Sizes, strides: g.
     return arrays.collect(g.dim(chosen, 0), lambda n: arrays.read(source, g.gather(chosen, n)))
 
 
-@rule("array_to_tensor")
+@rule("array_to_tensor", lod="own")
 def array_to_tensor(x: Array, *, axis: int, use_stack: bool) -> tuple[Tensor, Tensor]:
     """The second result holds each element's size along the axis."""
     if isinstance(x, Stacked):
@@ -96,7 +97,7 @@ def array_to_tensor(x: Array, *, axis: int, use_stack: bool) -> tuple[Tensor, Te
 
 
 def _stacked_to_tensor(x: Tensor, axis: int, use_stack: bool) -> tuple[Tensor, Tensor]:
-    count, *sizes = g.dims(x)
+    count, *sizes = g.dims(x, least=1)
     x = g.guard(x, count > 0, "the tensor array is empty")
     axis = g.axis_of(x, axis, -(not use_stack))
     out = g.move_axis(x, 0, axis)
@@ -112,12 +113,12 @@ def _mapped(array: Array, change: Callable[[Tensor, Tensor], Tensor]) -> Array:
     return arrays.collect(arrays.length(array), lambda n: change(arrays.read(array, n), n))
 
 
-@rule("create_array_like")
+@rule("create_array_like", lod="keeps")
 def create_array_like(input: Array, *, val: float) -> Array:
     return _mapped(input, lambda item, _: g.full_like(item, val))
 
 
-@rule("tensor_to_array")
+@rule("tensor_to_array", lod="keeps")
 def tensor_to_array(x: Array, out_grad: Tensor, *, axis: int, use_stack: bool) -> Array:
     """Cut a tensor into pieces shaped like the elements of x."""
     if use_stack:
@@ -128,7 +129,7 @@ def tensor_to_array(x: Array, out_grad: Tensor, *, axis: int, use_stack: bool) -
     )
 
 
-@rule("add_n_array")
+@rule("add_n_array", lod="keeps")
 def add_n_array(inputs: list[Array]) -> Array:
     """Element by element; the longer array supplies the rest."""
     filled = [array for array in inputs if arrays.element_type(array)]

@@ -43,7 +43,7 @@ def _not_after(queries: g.Size, keys: g.Size) -> Tensor:
 _UNEQUAL = "causal flash attention over unequal numbers of queries and keys is not implemented"
 
 
-@rule("flash_attn", ignore=_RANDOM_STATE)
+@rule("flash_attn", lod="keeps", ignore=_RANDOM_STATE)
 def flash_attention(
     q: Tensor, k: Tensor, v: Tensor, attn_mask: Tensor | None, *, dropout: float, causal: bool, is_test: bool
 ) -> Tensor:
@@ -57,12 +57,12 @@ def flash_attention(
 def _unpack(qkv: Tensor) -> list[Tensor]:
     """The third axis from the end holds the query groups, then the keys, then the values."""
     axis = qkv.rank - 3
-    *outer, groups, heads, features = g.dims(qkv)
+    *outer, groups, heads, features = g.dims(qkv, least=3)
     q = g.reshape(g.narrow(qkv, axis, 0, -2), [*outer, (groups - 2) * heads, features])
     return [q, g.gather(qkv, -2, axis), g.gather(qkv, -1, axis)]
 
 
-@rule("flash_attn_qkvpacked", ignore=_RANDOM_STATE)
+@rule("flash_attn_qkvpacked", lod="keeps", ignore=_RANDOM_STATE)
 def flash_attention_packed(
     qkv: Tensor, attn_mask: Tensor | None, *, dropout: float, causal: bool, is_test: bool
 ) -> Tensor:
@@ -70,7 +70,7 @@ def flash_attention_packed(
     return flash_attention(q, k, v, attn_mask, dropout=dropout, causal=causal, is_test=is_test)
 
 
-@rule("flash_attn_unpadded", ignore=(*_RANDOM_STATE, "max_seqlen_q", "max_seqlen_k"))
+@rule("flash_attn_unpadded", lod="keeps", ignore=(*_RANDOM_STATE, "max_seqlen_q", "max_seqlen_k"))
 def flash_attention_unpadded(
     q: Tensor,
     k: Tensor,
@@ -93,7 +93,7 @@ def flash_attention_unpadded(
     return g.squeeze(_attend([g.unsqueeze(x, 0) for x in (q, k, v)], scale, None, visible, dropout, is_test), 0)
 
 
-@rule("memory_efficient_attention", ignore=("max_seqlen_q", "max_seqlen_k"))
+@rule("memory_efficient_attention", lod="keeps", ignore=("max_seqlen_q", "max_seqlen_k"))
 def memory_efficient_attention(
     query: Tensor,
     key: Tensor,
@@ -109,12 +109,12 @@ def memory_efficient_attention(
     return _attend([query, key, value], None if scale < 0 else scale, bias, visible, dropout_p, is_test)
 
 
-@rule("fused_softmax_mask")
+@rule("fused_softmax_mask", lod="keeps")
 def softmax_mask(x: Tensor, mask: Tensor) -> Tensor:
     return g.op("Softmax", add_bias(x, mask), axis=-1)
 
 
-@rule("fused_softmax_mask_upper_triangle")
+@rule("fused_softmax_mask_upper_triangle", lod="keeps")
 def softmax_upper_triangle(X: Tensor) -> Tensor:
     return g.op("Softmax", g.where(_not_after(g.dim(X, -2), g.dim(X, -1)), X, g.lowest(X.dtype)), axis=-1)
 
@@ -127,11 +127,11 @@ def _project_heads(x: Tensor, weight: Tensor, bias: Tensor | None, heads: g.Size
 
 
 def _merge_heads(x: Tensor) -> Tensor:
-    batch, heads, steps, features = g.dims(x)
+    batch, heads, steps, features = g.dims(x, rank=4)
     return g.reshape(g.transpose(x, _SWAP_HEADS), [batch, steps, heads * features])
 
 
-@rule("multihead_matmul")
+@rule("multihead_matmul", lod="keeps")
 def multihead_matmul(
     input: Tensor, w: Tensor, bias: Tensor, bias_qk: Tensor | None, *, alpha: float, head_number: int
 ) -> Tensor:
@@ -139,7 +139,11 @@ def multihead_matmul(
     return _merge_heads(_weights(q, k, alpha, bias_qk) @ v)
 
 
-@rule("fused_attention", ignore=("attn_dropout_fix_seed", "attn_dropout_seed", "dropout_fix_seed", "dropout_seed"))
+@rule(
+    "fused_attention",
+    lod="keeps",
+    ignore=("attn_dropout_fix_seed", "attn_dropout_seed", "dropout_fix_seed", "dropout_seed"),
+)
 def fused_attention(
     x: Tensor,
     ln_scale: Tensor | None,
@@ -180,7 +184,7 @@ def fused_attention(
     return *[None] * 18, g.stack([k, v], 0), y
 
 
-@rule("fused_rotary_position_embedding")
+@rule("fused_rotary_position_embedding", lod="keeps")
 def rotary_embedding(
     q: Tensor,
     k: Tensor | None,

@@ -10,12 +10,13 @@ from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Tensor
 from modelio.converters.onnx.library import arrays, lod
 from modelio.converters.onnx.library.arrays import Array
+from modelio.converters.onnx.lowering.lod_passage import Sequences
 from modelio.converters.onnx.lowering.rules import rule
 
 
-@rule("gather_tree")
+@rule("gather_tree", lod="keeps")
 def gather_tree(ids: Tensor, parents: Tensor) -> Tensor:
-    steps, batch, width = g.dims(ids)
+    steps, batch, width = g.dims(ids, rank=3)
     parents = g.guard(parents, (parents >= 0) & (parents < g.cast(width, parents.dtype)), "a parent is not a beam")
 
     def body(step: Tensor, beams: Tensor) -> list[Tensor]:
@@ -29,7 +30,7 @@ def _flat(x: Tensor) -> Tensor:
     return g.reshape(x, [-1])
 
 
-@rule("beam_search")
+@rule("beam_search", lod="own", needs=Sequences("scores", levels=2))
 def beam_search(
     pre_ids: Tensor,
     pre_scores: Tensor,
@@ -70,7 +71,7 @@ def _best(numbers: Tensor, scores: Tensor, sources: Tensor, beam_size: int) -> T
     return g.op("GatherElements", numbers, g.ops("TopK", 2, g.gather(keys, numbers), count)[1], axis=1)
 
 
-@rule("beam_search_decode")
+@rule("beam_search_decode", lod="own")
 def beam_search_decode(ids: Array, scores: Array, *, beam_size: int, end_id: int) -> tuple[Tensor, Tensor]:
     """Follow each source's last candidates back to the start. Its sentences come out best first."""
     ids, scores = arrays.sequenced(ids), arrays.sequenced(scores)

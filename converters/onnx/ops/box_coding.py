@@ -9,10 +9,11 @@ from modelio.converters.onnx.ir.graph import Tensor
 from modelio.converters.onnx.library import boxes as geometry
 from modelio.converters.onnx.library import lod
 from modelio.converters.onnx.library.suppression import NOTHING, greedy_pairs
+from modelio.converters.onnx.lowering.lod_passage import Keeps, Sequences
 from modelio.converters.onnx.lowering.rules import rule
 
 
-@rule("box_coder")
+@rule("box_coder", lod=Keeps(source="target_box"))
 def box_coder(
     prior_box: Tensor,
     prior_box_var: Tensor | None,
@@ -33,17 +34,17 @@ def box_coder(
     return geometry.decode(g.unsqueeze(prior_box, axis), deltas, extra)
 
 
-@rule("box_clip")
+@rule("box_clip", lod="keeps", needs=Sequences("input"))
 def box_clip(input: Tensor, im_info: Tensor) -> Tensor:
     sizes = g.gather(geometry.unscaled_size(im_info), lod.segment_ids(lod.offsets(input)))
     return g.alias(geometry.clip_to_image(input, g.unsqueeze(sizes, *range(1, input.rank - 1)), 1), input.lod)
 
 
-@rule("legacy.box_decoder_and_assign")
+@rule("legacy.box_decoder_and_assign", lod="keeps")
 def box_decoder_and_assign(
     prior_box: Tensor, prior_box_var: Tensor, target_box: Tensor, box_score: Tensor, *, box_clip: float
 ) -> tuple[Tensor, Tensor]:
-    regions, classes = g.dims(box_score)
+    regions, classes = g.dims(box_score, rank=2)
     deltas = g.reshape(target_box, [regions, classes, 4]) * g.narrow(g.reshape(prior_box_var, [-1]), 0, 0, 4)
     priors = g.unsqueeze(prior_box, 1)
     decoded = geometry.decode(priors, deltas, 1, box_clip)
@@ -53,13 +54,13 @@ def box_decoder_and_assign(
     return g.alias(g.reshape(decoded, [regions, classes * 4]), prior_box.lod), g.alias(assigned, prior_box.lod)
 
 
-@rule("legacy.iou_similarity")
+@rule("legacy.iou_similarity", lod="keeps")
 def iou_similarity(x: Tensor, y: Tensor, *, box_normalized: bool) -> Tensor:
     common, union = geometry.intersection_and_union(g.unsqueeze(x, 1), y, 0 if box_normalized else 1)
     return g.alias(common / (union + 1e-10), x.lod)
 
 
-@rule("bipartite_match")
+@rule("bipartite_match", lod="drops")
 def bipartite_match(
     dist_mat: Tensor, *, match_type: Literal["bipartite", "per_prediction"], dist_threshold: float
 ) -> tuple[Tensor, Tensor]:
@@ -73,9 +74,9 @@ def bipartite_match(
     return g.cast(g.op("ArgMax", merit, axis=2, keepdims=0) - 1, "int32"), g.reduce("Max", merit, 2)
 
 
-@rule("legacy.polygon_box_transform")
+@rule("legacy.polygon_box_transform", lod="keeps")
 def polygon_box_transform(input: Tensor) -> Tensor:
-    _, channels, height, width = g.dims(input)
+    _, channels, height, width = g.dims(input, rank=4)
     holds_x = g.unsqueeze(g.equal(g.arange(channels) % 2, 0), 1, 2)
     places = g.where(holds_x, g.arange(width), g.unsqueeze(g.arange(height), 1))
     return g.cast(places * 4, input.dtype) - input

@@ -33,24 +33,24 @@ for _name, _onnx_op in {
     "greater_than": "Greater",
     "greater_equal": "GreaterOrEqual",
 }.items():
-    rule(_name)(partial(compare, onnx_op=_onnx_op))
+    rule(_name, lod="keeps")(partial(compare, onnx_op=_onnx_op))
 
 for _onnx_op in ("And", "Or", "Xor"):
-    rule(f"logical_{_onnx_op.lower()}")(partial(logical, onnx_op=_onnx_op))
-    rule(f"bitwise_{_onnx_op.lower()}")(partial(bitwise, onnx_op=_onnx_op))
+    rule(f"logical_{_onnx_op.lower()}", lod="keeps")(partial(logical, onnx_op=_onnx_op))
+    rule(f"bitwise_{_onnx_op.lower()}", lod="keeps")(partial(bitwise, onnx_op=_onnx_op))
 
 
-@rule("not_equal")
+@rule("not_equal", lod="keeps")
 def not_equal(x: Tensor, y: Tensor) -> Tensor:
     return ~compare(x, y, onnx_op="Equal")
 
 
-@rule("logical_not")
+@rule("logical_not", lod="keeps")
 def logical_not(x: Tensor) -> Tensor:
     return ~g.cast(x, "bool")
 
 
-@rule("bitwise_not")
+@rule("bitwise_not", lod="keeps")
 def bitwise_not(x: Tensor) -> Tensor:
     return ~x if x.dtype == "bool" else g.op("BitwiseNot", x)
 
@@ -67,12 +67,12 @@ def _shifted(x: Tensor, count: Tensor, direction: str) -> Tensor:
     return g.where(valid, g.cast(moved, x.dtype), 0)
 
 
-@rule("bitwise_left_shift", ignore=("is_arithmetic",))
+@rule("bitwise_left_shift", lod="keeps", ignore=("is_arithmetic",))
 def bitwise_left_shift(x: Tensor, y: Tensor) -> Tensor:
     return _shifted(x, y, "LEFT")
 
 
-@rule("bitwise_right_shift")
+@rule("bitwise_right_shift", lod="keeps")
 def bitwise_right_shift(x: Tensor, y: Tensor, *, is_arithmetic: bool) -> Tensor:
     if not is_arithmetic or x.dtype.startswith("u"):
         return _shifted(x, y, "RIGHT")
@@ -80,16 +80,16 @@ def bitwise_right_shift(x: Tensor, y: Tensor, *, is_arithmetic: bool) -> Tensor:
     return g.op("BitwiseXor", _shifted(g.op("BitwiseXor", x, sign), y, "RIGHT"), sign)
 
 
-rule("isnan")(numerics.is_nan)
-rule("isinf")(numerics.is_inf)
+rule("isnan", lod="keeps")(numerics.is_nan)
+rule("isinf", lod="keeps")(numerics.is_inf)
 
 
-@rule("isfinite")
+@rule("isfinite", lod="keeps")
 def isfinite(x: Tensor) -> Tensor:
     return abs(x) < np.inf if dtypes.is_float(x.dtype) else g.full_like(x, True, "bool")
 
 
-@rule("isclose")
+@rule("isclose", lod="keeps")
 def isclose(x: Tensor, y: Tensor, rtol: Tensor, atol: Tensor, *, equal_nan: bool) -> Tensor:
     x, y = (numerics.working(t) if dtypes.is_float(t.dtype) else g.cast(t, "float64") for t in numerics.promote(x, y))
     allowed = g.cast(g.cast(atol, "float64") + g.cast(rtol, "float64") * g.cast(abs(y), "float64"), x.dtype)
@@ -97,7 +97,7 @@ def isclose(x: Tensor, y: Tensor, rtol: Tensor, atol: Tensor, *, equal_nan: bool
     return close | (numerics.is_nan(x) & numerics.is_nan(y)) if equal_nan else close
 
 
-@rule("allclose")
+@rule("allclose", lod="keeps")
 def allclose(x: Tensor, y: Tensor, rtol: Tensor, atol: Tensor, *, equal_nan: bool) -> Tensor:
     return g.all_(isclose(x, y, rtol, atol, equal_nan=equal_nan))
 
@@ -114,5 +114,5 @@ def equal_all(x: Tensor, y: Tensor, *, within: float) -> Tensor:
     return same_shape & g.all_(same | (abs(x - y) < within) if within and dtypes.is_float(x.dtype) else same)
 
 
-rule("equal_all")(partial(equal_all, within=0))
-rule("legacy.equal_all")(partial(equal_all, within=1e-8))
+rule("equal_all", lod="keeps")(partial(equal_all, within=0))
+rule("legacy.equal_all", lod="keeps")(partial(equal_all, within=1e-8))

@@ -43,14 +43,14 @@ def _each(function: Callable[[Tensor], Tensor], x: Complex) -> Complex:
     return Complex(function(x.real), function(x.imag))
 
 
-@rule("complex")
+@rule("complex", lod="keeps")
 def from_parts(real: Tensor, imag: Tensor) -> Complex:
     if real.shape == imag.shape and None not in real.dims:
         return Complex(real, imag)
     return Complex(g.op("Expand", real, g.shape(imag)), g.op("Expand", imag, g.shape(real)))
 
 
-@rule("as_complex")
+@rule("as_complex", lod="keeps")
 def as_complex(x: Tensor) -> Complex:
     return Complex(g.gather(x, 0, x.rank - 1), g.gather(x, 1, x.rank - 1))
 
@@ -60,19 +60,19 @@ def as_real(x: Complex) -> Tensor:
     return g.stack([x.real, x.imag], -1)
 
 
-@rule("real")
+@rule("real", lod="keeps")
 @complex_rule("real")
 def real_part(x: Number) -> Tensor:
     return _pair(x).real
 
 
-@rule("imag")
+@rule("imag", lod="keeps")
 @complex_rule("imag")
 def imaginary_part(x: Number) -> Tensor:
     return _pair(x).imag
 
 
-@rule("conj")
+@rule("conj", lod="keeps")
 @complex_rule("conj")
 def conj(x: Number) -> Number:
     return Complex(x.real, -x.imag) if isinstance(x, Complex) else x

@@ -23,7 +23,15 @@ def _with_overhang(
     return (pads[0], pads[1] + missing) if isinstance(missing, int) and 0 < missing < stride else pads
 
 
-@rule("conv2d", "conv3d", "depthwise_conv2d", "depthwise_conv3d", "depthwise_conv2d_bias", "depthwise_conv3d_bias")
+@rule(
+    "conv2d",
+    "conv3d",
+    "depthwise_conv2d",
+    "depthwise_conv3d",
+    "depthwise_conv2d_bias",
+    "depthwise_conv3d_bias",
+    lod="keeps",
+)
 def conv(
     input: Tensor,
     filter: Tensor,
@@ -43,6 +51,7 @@ def conv(
         g.refuse(f"its input has {x.dims[1]} channels, but its filter takes {filter.dims[1] * groups}")
     pads = windows.paddings_of(x, kernel, strides, paddings, padding_algorithm)
     if padding_algorithm != "SAME":
+        g.require_length(len(strides), dilations=dilations)
         pads = list(map(_with_overhang, x.dims[2:], kernel, strides, dilations, pads))
     attribute, fixed_kernel, auto_pad = windows.pads_attribute(pads), _fixed(kernel), None
     if padding_algorithm == "SAME":
@@ -57,7 +66,7 @@ def conv(
     return windows.from_channels_first(g.assume(y, [x.dims[0], filter.dims[0], *[None] * len(kernel)]), data_format)
 
 
-@rule("conv2d_transpose", "conv3d_transpose", "depthwise_conv2d_transpose", "conv2d_transpose_bias")
+@rule("conv2d_transpose", "conv3d_transpose", "depthwise_conv2d_transpose", "conv2d_transpose_bias", lod="drops")
 def conv_transpose(
     x: Tensor,
     filter: Tensor,
@@ -79,6 +88,7 @@ def conv_transpose(
     dilations = [1] * count if padding_algorithm == "SAME" else dilations
     wanted = [] if output_size is None else g.entries(g.assume(g.ints(output_size), [count]))
     extra: list[Size] = list(output_padding or [0] * count)
+    g.require_length(count, dilations=dilations, output_padding=extra)
     for n, size in enumerate(wanted):
         natural = (g.dim(x, 2 + n) - 1) * strides[n] + dilations[n] * (kernel[n] - 1) + 1 - pads[n][0] - pads[n][1]
         extra[n] = size - natural
@@ -100,7 +110,7 @@ def conv_transpose(
     return windows.from_channels_first(y, data_format)
 
 
-@rule("legacy.conv_shift")
+@rule("legacy.conv_shift", lod="keeps")
 def conv_shift(x: Tensor, y: Tensor) -> Tensor:
     """Circular correlation of each row of x with that row of y."""
     width, taps = g.dim(x, 1), g.dim(y, 1)

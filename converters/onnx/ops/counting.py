@@ -11,7 +11,7 @@ from modelio.model import dtypes
 _OPTIONAL_RESULTS = ("return_index", "return_inverse", "return_counts")
 
 
-@rule("unique", ignore=_OPTIONAL_RESULTS)
+@rule("unique", lod="drops", ignore=_OPTIONAL_RESULTS)
 def unique(x: Tensor, *, axis: list[int], dtype: str, is_sorted: bool) -> tuple[Tensor, ...]:
     """Unless sorted, the values are in the order of their first occurrence."""
     n = g.axis_of(x, axis[0]) if axis and is_sorted and x.rank > 1 else None
@@ -21,13 +21,13 @@ def unique(x: Tensor, *, axis: list[int], dtype: str, is_sorted: bool) -> tuple[
     return values, *(g.cast(g.assume(part, [None]), dtype) for part in positions)
 
 
-@rule("legacy.unique_with_counts")
+@rule("legacy.unique_with_counts", lod="drops")
 def unique_with_counts(x: Tensor, *, dtype: int) -> tuple[Tensor, ...]:
     values, _, inverse, counts = unique(x, axis=[], dtype=dtypes.FROM_DESC[dtype], is_sorted=False)
     return values, inverse, counts
 
 
-@rule("unique_consecutive", ignore=_OPTIONAL_RESULTS)
+@rule("unique_consecutive", lod="keeps", ignore=_OPTIONAL_RESULTS)
 def unique_consecutive(x: Tensor, *, axis: list[int], dtype: str) -> tuple[Tensor, ...]:
     x, n = (x, g.axis_of(x, axis[0])) if axis and x.rank else (g.reshape(x, [-1]), 0)
     differs = ~g.equal(g.narrow(x, n, 1), g.narrow(x, n, 0, -1))
@@ -43,7 +43,7 @@ def length_for(index: Tensor) -> Tensor:
     return g.reduce("Max", g.ints([0, g.cast(index, "int64") + 1]))
 
 
-@rule("bincount")
+@rule("bincount", lod="keeps")
 def bincount(x: Tensor, weights: Tensor | None, minlength: Tensor) -> Tensor:
     x = g.guard(x, x >= 0, "a value to count is negative")
     size = g.maximum(length_for(x), g.cast(minlength, "int64"))
@@ -54,7 +54,7 @@ def bincount(x: Tensor, weights: Tensor | None, minlength: Tensor) -> Tensor:
     )
 
 
-@rule("histogram")
+@rule("histogram", lod="keeps")
 def histogram(input: Tensor, weight: Tensor | None, *, bins: int, min: float, max: float, density: bool) -> Tensor:
     """Equal bounds stand for the range of the data."""
     x = g.reshape(input, [-1])

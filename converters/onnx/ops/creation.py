@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Any
 
@@ -22,17 +23,17 @@ def filled(sizes: g.Sizes, value: Operand | complex, dtype: str) -> Tensor | Com
     return g.full(sizes, value.real if isinstance(value, complex) else value, dtype)
 
 
-@rule("full", ignore=("output",))
+@rule("full", lod="drops", ignore=("output",))
 def full(*, shape: list[int], value: Any, dtype: str) -> Tensor | Complex:
     return filled(shape, value, dtype)
 
 
-@rule("full_with_tensor")
+@rule("full_with_tensor", lod="drops")
 def full_with_tensor(value: Tensor, shape: Tensor, *, dtype: str) -> Tensor | Complex:
     return filled(shape, value, dtype)
 
 
-@rule("full_like", "fill")
+@rule("full_like", "fill", lod="keeps")
 def full_like(x: Tensor, value: Tensor, *, dtype: str | None = None) -> Tensor | Complex:
     return filled(g.shape(x), value, dtype or x.dtype)
 
@@ -46,38 +47,42 @@ def _constant_like(x: Tensor, *, dtype: str | None = None, value: int) -> Tensor
 
 
 for _name, _value in {"zeros": 0, "ones": 1, "empty": 0}.items():
-    rule(_name)(partial(_constant, value=_value))
-    rule(f"{_name}_like")(partial(_constant_like, value=_value))
+    rule(_name, lod="keeps")(partial(_constant, value=_value))
+    rule(f"{_name}_like", lod="keeps")(partial(_constant_like, value=_value))
 
 
-@rule("full_batch_size_like")
+@rule("full_batch_size_like", lod="drops")
 def full_batch_size_like(
     input: Tensor, *, shape: list[int], dtype: str, value: Any, input_dim_idx: int, output_dim_idx: int
 ) -> Tensor | Complex:
     counts_sequences = input.lod and input_dim_idx == 0
+    if not -len(shape) <= output_dim_idx < len(shape):
+        g.refuse(f"output_dim_idx={output_dim_idx} is no axis of shape {shape}")
     sizes: list[g.Size] = list(shape)
     sizes[output_dim_idx] = g.dim(input.lod[-1], 0) - 1 if counts_sequences else g.dim(input, input_dim_idx)
     return filled(sizes, value, dtype)
 
 
-@rule("full_int_array")
+@rule("full_int_array", lod="keeps")
 def full_int_array(*, value: list[int], dtype: str) -> Tensor:
     return g.const(value, dtype)
 
 
-@rule("assign_value", ignore=("output",))
+@rule("assign_value", lod="keeps", ignore=("output",))
 def assign_value(*, shape: list[int], dtype: str, values: list[Any]) -> Tensor | Complex:
+    if min(shape, default=0) >= 0:
+        g.require_length(math.prod(shape), values=values)
     array = np.asarray(values).reshape(shape)
     if dtype in _PART_DTYPES:
         return Complex(g.const(array.real, _PART_DTYPES[dtype]), g.const(array.imag, _PART_DTYPES[dtype]))
     return g.const(array, dtype)
 
 
-@rule("assign", "share_data")
-@rule("assign_out", ignore=("output",))
-@rule("memcpy", "memcpy_d2h", "memcpy_h2d", "shadow_feed", ignore=("dst_place_type",))
-@rule("copy_to", ignore=("blocking",))
-@rule("depend", ignore=("dep",))
+@rule("assign", "share_data", lod="keeps")
+@rule("assign_out", lod="keeps", ignore=("output",))
+@rule("memcpy", "memcpy_d2h", "memcpy_h2d", "shadow_feed", lod="keeps", ignore=("dst_place_type",))
+@rule("copy_to", lod="keeps", ignore=("blocking",))
+@rule("depend", lod="keeps", ignore=("dep",))
 def identity(x: Tensor) -> Tensor:
     return x
 
@@ -85,30 +90,34 @@ def identity(x: Tensor) -> Tensor:
 _PRINT_SETTINGS = ("first_n", "message", "summarize", "is_forward", "print_phase")
 
 
-@rule("print", ignore=(*_PRINT_SETTINGS, *(f"print_tensor_{s}" for s in ("name", "type", "shape", "layout", "lod"))))
-def print_(in_: Tensor) -> Tensor:
+@rule(
+    "print",
+    lod="keeps",
+    ignore=(*_PRINT_SETTINGS, *(f"print_tensor_{s}" for s in ("name", "type", "shape", "layout", "lod"))),
+)
+def print_(in_: Any) -> Any:
     """Nothing is printed."""
     return in_
 
 
-@rule("assert", ignore=("x1", "summarize"))
+@rule("assert", lod="keeps", ignore=("x1", "summarize"))
 def assert_(x0: Tensor) -> tuple[()]:
     if x0.const is None or not x0.const.all():
         g.check(x0, "an assertion of the model does not hold")
     return ()
 
 
-@rule("shape64")
+@rule("shape64", lod="drops")
 def shape64(input: Tensor) -> Tensor:
     return g.shape(input)
 
 
-@rule("shape")
+@rule("shape", lod="drops")
 def shape32(input: Tensor) -> Tensor:
     return g.cast(g.shape(input), "int32")
 
 
-@rule("shape_broadcast")
+@rule("shape_broadcast", lod="keeps")
 def shape_broadcast(x: Tensor, y: Tensor) -> Tensor:
     """The shape that tensors of shapes x and y broadcast to."""
     length = g.maximum(g.dim(x, 0), g.dim(y, 0))
@@ -116,12 +125,12 @@ def shape_broadcast(x: Tensor, y: Tensor) -> Tensor:
     return g.where(g.equal(a, 1), b, a)
 
 
-@rule("numel")
+@rule("numel", lod="drops")
 def numel(x: Tensor) -> Tensor:
     return g.scalar(g.numel(x), "int64")
 
 
-@rule("is_empty")
+@rule("is_empty", lod="drops")
 def is_empty(x: Tensor) -> Tensor:
     return g.equal(numel(x), 0)
 
@@ -149,7 +158,7 @@ def _range_bounds(dtype: str, *bounds: Tensor) -> list[Tensor]:
     return [g.scalar(bound, working) for bound in bounds]
 
 
-@rule("arange")
+@rule("arange", lod="drops")
 def arange(start: Tensor, end: Tensor, step: Tensor, *, dtype: str | None) -> Tensor:
     dtype = dtype or start.dtype
     start, end, step = _range_bounds(dtype, start, end, step)
@@ -159,13 +168,13 @@ def arange(start: Tensor, end: Tensor, step: Tensor, *, dtype: str | None) -> Te
     return _progression(start, step, count, dtype)
 
 
-@rule("range_v2")
+@rule("range_v2", lod="keeps")
 def range_inclusive(start: Tensor, end: Tensor, step: Tensor, *, dtype: str) -> Tensor:
     start, end, step = _range_bounds(dtype, start, end, step)
     return _progression(start, step, g.cast((end - start) / step + 1, "int64"), dtype)
 
 
-@rule("legacy.range")
+@rule("legacy.range", lod="drops")
 def range_of_own_dtype(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     return arange(start, end, step, dtype=start.dtype)
 
@@ -180,22 +189,22 @@ def _evenly_spaced(start: Tensor, stop: Tensor, number: Tensor, dtype: str) -> T
     return g.where(in_first_half, first + step * position, last - step * (gaps - position))
 
 
-@rule("linspace")
+@rule("linspace", lod="keeps")
 def linspace(start: Tensor, stop: Tensor, number: Tensor, *, dtype: str | None = None) -> Tensor:
     return g.cast(_evenly_spaced(start, stop, number, dtype or start.dtype), dtype or start.dtype)
 
 
-@rule("legacy.linspace")
+@rule("legacy.linspace", lod="keeps")
 def linspace_of_own_dtype(start: Tensor, stop: Tensor, num: Tensor) -> Tensor:
     return linspace(start, stop, num)
 
 
-@rule("logspace")
+@rule("logspace", lod="keeps")
 def logspace(start: Tensor, stop: Tensor, num: Tensor, base: Tensor, *, dtype: str) -> Tensor:
     return g.cast(g.op("Pow", g.cast(g.scalar(base, dtype), "float64"), _evenly_spaced(start, stop, num, dtype)), dtype)
 
 
-@rule("meshgrid")
+@rule("meshgrid", lod="keeps")
 def meshgrid(inputs: list[Tensor]) -> list[Tensor]:
     lines = [g.reshape(x, [-1]) for x in inputs]
     sizes = [g.dim(line, 0) for line in lines]
@@ -209,12 +218,12 @@ def _one_hot(x: Tensor, depth: Tensor, dtype: str, allow_out_of_range: bool) -> 
     return g.cast(g.equal(g.unsqueeze(x, -1), g.arange(depth)), dtype)
 
 
-@rule("one_hot")
+@rule("one_hot", lod="keeps")
 def one_hot(x: Tensor, num_classes: Tensor) -> Tensor:
     return _one_hot(x, num_classes, "float32", False)
 
 
-@rule("legacy.one_hot_v2")
+@rule("legacy.one_hot_v2", lod="keeps")
 def one_hot_typed(
     x: Tensor, depth_tensor: Tensor | None, *, depth: int, dtype: int, allow_out_of_range: bool
 ) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Tensor
 from modelio.converters.onnx.library import lod
+from modelio.converters.onnx.lowering.lod_passage import Sequences
 from modelio.converters.onnx.lowering.rules import rule
 
 
@@ -46,7 +47,7 @@ def _rows(transition: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return g.gather(transition, 0), g.gather(transition, 1), g.narrow(transition, 0, 2)
 
 
-@rule("crf_decoding")
+@rule("crf_decoding", lod="keeps", needs=Sequences("emission", unless_given="length"))
 def crf_decoding(emission: Tensor, transition: Tensor, label: Tensor | None, length: Tensor | None) -> Tensor:
     """With a label, the result says where the path agrees with it."""
     first, last, between = _rows(transition)
@@ -63,7 +64,7 @@ def crf_decoding(emission: Tensor, transition: Tensor, label: Tensor | None, len
     return path if length is None else g.where(g.arange(g.dim(path, 1)) < g.unsqueeze(sizes, 1), path, 0)
 
 
-@rule("viterbi_decode")
+@rule("viterbi_decode", lod="keeps")
 def viterbi_decode(
     potentials: Tensor, transition_params: Tensor, lengths: Tensor, *, include_bos_eos_tag: bool
 ) -> tuple[Tensor, Tensor]:
@@ -78,7 +79,7 @@ def viterbi_decode(
     return g.reduce("Max", alpha, 1), g.where(g.arange(longest) < g.unsqueeze(sizes, 1), path, 0)
 
 
-@rule("legacy.linear_chain_crf")
+@rule("legacy.linear_chain_crf", lod="own", needs=Sequences("emission", unless_given="length"))
 def linear_chain_crf(
     emission: Tensor, transition: Tensor, label: Tensor, length: Tensor | None
 ) -> tuple[None, None, Tensor, Tensor]:

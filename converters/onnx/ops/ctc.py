@@ -5,6 +5,7 @@ from __future__ import annotations
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Tensor
 from modelio.converters.onnx.library import lod
+from modelio.converters.onnx.lowering.lod_passage import Sequences
 from modelio.converters.onnx.lowering.rules import rule
 
 _NEVER = -1e30  # the logarithm of zero; finite, so that differences of it are not NaN
@@ -37,12 +38,12 @@ def _first_column(like: Tensor, others: float, dtype: str) -> Tensor:
     return _shifted(g.full_like(like, others, dtype), 0)
 
 
-@rule("ctc_align")
+@rule("ctc_align", lod="own", needs=Sequences("input", unless_given="input_length"))
 def ctc_align(
     input: Tensor, input_length: Tensor | None, *, blank: int, merge_repeated: bool, padding_value: int
 ) -> tuple[Tensor, Tensor | None]:
     tokens, sizes = _padded(input, None if input.lod else input_length)
-    batch, width = g.dims(tokens)
+    batch, width = g.dims(tokens, rank=2)
     wanted = (g.arange(width) < sizes) & ~g.equal(tokens, blank)
     if merge_repeated:
         wanted = wanted & ~g.equal(tokens, _shifted(tokens, -1))
@@ -56,7 +57,7 @@ def ctc_align(
     return g.cast(g.reshape(g.narrow(out, 1, 0, -1), g.dims(input)), input.dtype), g.cast(counts, input.dtype)
 
 
-@rule("edit_distance")
+@rule("edit_distance", lod="own", needs=Sequences("hyps refs", unless_given="hypslength"))
 def edit_distance(
     hyps: Tensor, refs: Tensor, hypslength: Tensor | None, refslength: Tensor | None, *, normalized: bool
 ) -> tuple[Tensor, Tensor]:
@@ -83,7 +84,7 @@ def _checked_labels(labels: Tensor, sizes: Tensor, classes: g.Size) -> Tensor:
     return g.guard(labels, (labels >= 0) & (labels < classes), "a label is not one of the classes")
 
 
-@rule("warpctc", ignore=("norm_by_times",))  # that scales the gradient only
+@rule("warpctc", lod="own", needs=Sequences("logits label", unless_given="logits_length"), ignore=("norm_by_times",))
 def warpctc(
     logits: Tensor, label: Tensor, logits_length: Tensor | None, labels_length: Tensor | None, *, blank: int
 ) -> Tensor:
@@ -109,10 +110,10 @@ def warpctc(
     return g.where(total < _NEVER / 2, 0, -total)  # Paddle gives 0 for labels that cannot fit
 
 
-@rule("warprnnt", ignore=("fastemit_lambda",))  # that changes the gradient only
+@rule("warprnnt", lod="keeps", ignore=("fastemit_lambda",))  # that changes the gradient only
 def warprnnt(input: Tensor, label: Tensor, input_lengths: Tensor, label_lengths: Tensor, *, blank: int) -> Tensor:
     """As Paddle's CPU kernel does, it takes `input` for log-probabilities. It goes by anti-diagonals."""
-    batch, frames, width, classes = g.dims(input)
+    batch, frames, width, classes = g.dims(input, rank=4)
     labels, sizes = _padded(label, label_lengths)
     labels = g.pad(_checked_labels(labels, sizes, classes), {1: (0, 1)})
     emit = g.squeeze(_pick(input, g.expand(g.unsqueeze(labels, 1, 3), [batch, frames, width, 1])), 3)

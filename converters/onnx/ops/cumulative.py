@@ -13,7 +13,7 @@ from modelio.converters.onnx.lowering.rules import rule
 from modelio.model import dtypes
 
 
-@rule("cumsum")
+@rule("cumsum", lod="keeps")
 def cumsum(x: Tensor, axis: Tensor, *, flatten: bool, exclusive: bool, reverse: bool) -> Tensor:
     settings = {"exclusive": int(exclusive), "reverse": int(reverse)}
     if flatten or x.shape == ():
@@ -35,7 +35,7 @@ def _running(
     return g.flip(x, axis) if reverse else x
 
 
-@rule("cumprod")
+@rule("cumprod", lod="keeps")
 def cumprod(x: Tensor, *, dim: int, exclusive: bool, reverse: bool) -> Tensor:
     return _running(x, dim, exclusive, reverse, lambda a, b: a * b, 1)
 
@@ -45,7 +45,7 @@ def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
     return g.maximum(a, b) + g.op("Softplus", -gap)
 
 
-@rule("logcumsumexp")
+@rule("logcumsumexp", lod="keeps")
 def logcumsumexp(x: Tensor, *, axis: int, flatten: bool, exclusive: bool, reverse: bool) -> Tensor:
     if flatten:
         x, axis = g.reshape(x, [-1]), 0
@@ -71,5 +71,5 @@ def running_extreme(x: Tensor, *, axis: int, dtype: str, keeps_up: str) -> tuple
     return values, indices
 
 
-rule("cummax")(partial(running_extreme, keeps_up="GreaterOrEqual"))
-rule("cummin")(partial(running_extreme, keeps_up="LessOrEqual"))
+rule("cummax", lod="keeps")(partial(running_extreme, keeps_up="GreaterOrEqual"))
+rule("cummin", lod="keeps")(partial(running_extreme, keeps_up="LessOrEqual"))

@@ -14,7 +14,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _real_and_complex_rule(name: str) -> Callable[[Function], Function]:
-    return lambda function: rule(name, on_host=True)(complex_rule(name, on_host=True)(function))
+    return lambda function: rule(name, lod="keeps", on_host=True)(complex_rule(name, on_host=True)(function))
 
 
 def _part(x: Tensor | Complex) -> Tensor:
@@ -30,6 +30,7 @@ def _decompose(kernel: str, x: Tensor | Complex, results: list[tuple[bool, Shape
 
 
 def _sides(x: Tensor | Complex) -> tuple[int | None, int | None, int | None]:
+    g.dims(_part(x), least=2)
     rows, columns = _part(x).dims[-2:]
     return rows, columns, None if rows is None or columns is None else min(rows, columns)
 
@@ -65,7 +66,7 @@ def eigvalsh(x: Complex, *, uplo: Literal["L", "U"]) -> tuple[Any, ...]:
     return eigh(x, UPLO=uplo)
 
 
-@rule("lstsq", on_host=True)
+@rule("lstsq", lod="keeps", on_host=True)
 def lstsq(
     x: Tensor, y: Tensor, rcond: float, *, driver: Literal["gels", "gelsy", "gelsd", "gelss"]
 ) -> tuple[Tensor, ...]:

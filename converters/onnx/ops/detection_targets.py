@@ -23,7 +23,7 @@ def _each_image(
     """Join the images' results into LoD tensors. `kinds` has each result's dtype and the shape of its rows."""
 
     def step(image: Tensor, *so_far: Tensor) -> list[Tensor]:
-        parts = [g.cast(part, dtype) for part, (dtype, _) in zip(sample(image), kinds, strict=True)]
+        parts = [g.cast(part, dtype) for part, (dtype, _) in g.in_step(sample(image), kinds)]
         joined = [g.concat([old, new], 0) for old, new in zip(so_far, parts)]
         return [*joined, g.ints([g.dim(part, 0) for part in parts])]
 
@@ -52,7 +52,7 @@ def _deltas(sources: Tensor, truths: Tensor) -> Tensor:
     return geometry.encode(*geometry.centers_and_sizes(truths, 1), sources, 1)
 
 
-@rule("legacy.rpn_target_assign")
+@rule("legacy.rpn_target_assign", lod="keeps")
 def rpn_target_assign(
     anchor: Tensor,
     gt_boxes: Tensor,
@@ -101,7 +101,7 @@ def rpn_target_assign(
     return tuple(_each_image(lod.count(lod.offsets(gt_boxes)), kinds, sample))
 
 
-@rule("legacy.generate_proposal_labels")
+@rule("legacy.generate_proposal_labels", lod="keeps")
 def generate_proposal_labels(
     rpn_rois: Tensor,
     gt_classes: Tensor,

@@ -17,12 +17,12 @@ def _uniform(sizes: g.Sizes, low: Operand, high: Operand, seed: int, dtype: str)
     return g.cast(unit * (g.cast(high, unit.dtype) - start) + start, dtype)
 
 
-@rule("uniform")
+@rule("uniform", lod="keeps")
 def uniform(shape: Tensor, min: Tensor, max: Tensor, *, dtype: str, seed: int) -> Tensor:
     return _uniform(shape, min, max, seed, dtype)
 
 
-@rule("uniform_inplace")
+@rule("uniform_inplace", lod="keeps")
 def uniform_like(
     x: Tensor, *, min: float, max: float, seed: int, diag_num: int, diag_step: int, diag_val: float
 ) -> Tensor:
@@ -40,7 +40,7 @@ def _batch_of(input: Tensor, shape: list[int], input_dim_idx: int, output_dim_id
     return sizes
 
 
-@rule("uniform_random_batch_size_like")
+@rule("uniform_random_batch_size_like", lod="drops")
 def uniform_batch_size_like(
     input: Tensor,
     *,
@@ -59,19 +59,19 @@ def uniform_batch_size_like(
     return uniform_like(like, min=min, max=max, seed=seed, diag_num=diag_num, diag_step=diag_step, diag_val=diag_val)
 
 
-@rule("gaussian")
+@rule("gaussian", lod="keeps")
 def gaussian(shape: Tensor, *, mean: float, std: float, seed: int, dtype: str) -> Tensor:
     if dtypes.is_complex(dtype):
         g.refuse(f"dtype={dtype!r} is not implemented")
     return g.cast(randomness.normal(shape, seed, dtype=dtype) * std + mean, dtype)
 
 
-@rule("gaussian_inplace")
+@rule("gaussian_inplace", lod="keeps")
 def gaussian_like(x: Tensor, *, mean: float, std: float, seed: int) -> Tensor:
     return gaussian(g.shape(x), mean=mean, std=std, seed=seed, dtype=x.dtype)
 
 
-@rule("legacy.gaussian_random_batch_size_like")
+@rule("legacy.gaussian_random_batch_size_like", lod="drops")
 def gaussian_batch_size_like(
     input: Tensor,
     *,
@@ -87,7 +87,7 @@ def gaussian_batch_size_like(
     return gaussian(sizes, mean=mean, std=std, seed=seed, dtype=dtypes.FROM_DESC[dtype])
 
 
-@rule("truncated_gaussian_random")
+@rule("truncated_gaussian_random", lod="keeps")
 def truncated_gaussian(
     *, shape: list[int], mean: float, std: float, seed: int, a: float = -2.0, b: float = 2.0, dtype: str
 ) -> Tensor:
@@ -102,14 +102,14 @@ def truncated_gaussian(
     return g.cast(point * (std * math.sqrt(2)) + mean, dtype)
 
 
-@rule("randint")
+@rule("randint", lod="keeps")
 def randint(shape: Tensor, *, low: int, high: int, dtype: str, seed: int = 0) -> Tensor:
     if low >= high:
         g.refuse(f"low={low} is not less than high={high}")
     return g.cast(randomness.below(shape, high - low, seed) + low, dtype)
 
 
-@rule("legacy.randint")
+@rule("legacy.randint", lod="keeps")
 def seeded_randint(
     shape_tensor: Tensor | None,
     shape_tensor_list: list[Tensor] | None,
@@ -124,22 +124,22 @@ def seeded_randint(
     return randint(sizes, low=low, high=high, dtype=dtypes.FROM_DESC[dtype], seed=seed)
 
 
-@rule("random")
+@rule("random", lod="keeps")
 def randint_like(x: Tensor, *, from_: int, to: int) -> Tensor:
     return randint(g.shape(x), low=from_, high=to, dtype=x.dtype)
 
 
-@rule("randperm")
+@rule("randperm", lod="keeps")
 def randperm(*, n: int, dtype: str) -> Tensor:
     return g.cast(randomness.permutation(n), dtype)
 
 
-@rule("legacy.randperm")
+@rule("legacy.randperm", lod="keeps")
 def seeded_randperm(*, n: int, dtype: int, seed: int) -> Tensor:
     return g.cast(randomness.permutation(n, seed), dtypes.FROM_DESC[dtype])
 
 
-@rule("seed", ignore=("rng_name",))
+@rule("seed", lod="keeps", ignore=("rng_name",))
 def seed(*, seed: int, deterministic: bool = False) -> Tensor:
     if deterministic:
         g.refuse("deterministic=True needs a named generator, which a saved model does not hold")
@@ -150,41 +150,41 @@ def _chances(x: Tensor) -> Tensor:
     return g.guard(x, (x >= 0) & (x <= 1), "a probability is not between 0 and 1")
 
 
-@rule("bernoulli")
+@rule("bernoulli", lod="keeps")
 def bernoulli(x: Tensor) -> Tensor:
     unit = randomness.uniform(g.shape(x), dtype=x.dtype)
     return g.cast(unit < g.cast(_chances(x), unit.dtype), x.dtype)
 
 
-@rule("exponential")
+@rule("exponential", lod="keeps")
 def exponential(x: Tensor, *, lam: float) -> Tensor:
     return g.cast(randomness.exponential(g.shape(x), dtype=x.dtype) / lam, x.dtype)
 
 
-@rule("standard_gamma")
+@rule("standard_gamma", lod="keeps")
 def standard_gamma(x: Tensor) -> Tensor:
     return g.cast(randomness.gamma(x), x.dtype)
 
 
-@rule("dirichlet")
+@rule("dirichlet", lod="keeps")
 def dirichlet(alpha: Tensor) -> Tensor:
     return g.cast(g.op("Softmax", randomness.log_gamma(alpha), axis=-1), alpha.dtype)
 
 
-@rule("binomial")
+@rule("binomial", lod="keeps")
 def binomial(count: Tensor, prob: Tensor) -> Tensor:
     trials = g.maximum(g.op("Floor", g.cast(count, "float64")), 0)
     return g.cast(randomness.binomial(trials, g.cast(prob, "float64")), "int64")
 
 
-@rule("poisson")
+@rule("poisson", lod="keeps")
 def poisson(x: Tensor) -> Tensor:
     return g.cast(
         randomness.poisson(g.guard(x, (x >= 0) & (x < math.inf), "a rate is negative or not finite")), x.dtype
     )
 
 
-@rule("gumbel_softmax")
+@rule("gumbel_softmax", lod="keeps")
 def gumbel_softmax(x: Tensor, *, temperature: float, hard: bool, axis: int) -> Tensor:
     if not x.rank:
         return g.const(1, x.dtype)

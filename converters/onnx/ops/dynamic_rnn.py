@@ -8,6 +8,7 @@ from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Tensor
 from modelio.converters.onnx.library import arrays, lod
 from modelio.converters.onnx.library.arrays import Array
+from modelio.converters.onnx.lowering.lod_passage import Sequences
 from modelio.converters.onnx.lowering.rules import rule
 
 
@@ -29,7 +30,7 @@ class RankTable:
         return lod.from_lengths(g.reduce("Sum", g.cast(self.lengths > steps, "int64"), 1))
 
 
-@rule("legacy.lod_rank_table")
+@rule("legacy.lod_rank_table", lod="own", needs=Sequences("x"))
 def lod_rank_table(x: Tensor, *, level: int) -> RankTable:
     if not 0 <= level < len(x.lod):
         g.refuse(f"it ranks LoD level {level}, but its operand has {len(x.lod)} levels")
@@ -38,12 +39,12 @@ def lod_rank_table(x: Tensor, *, level: int) -> RankTable:
     return RankTable(x.lod[: level + 1], order, lengths)
 
 
-@rule("legacy.max_sequence_len")
+@rule("legacy.max_sequence_len", lod="own")
 def max_sequence_len(rank_table: RankTable) -> Tensor:
     return g.ints(lod.longest(rank_table.levels[-1]))
 
 
-@rule("legacy.lod_tensor_to_array")
+@rule("legacy.lod_tensor_to_array", lod="keeps", needs=Sequences("x"))
 def lod_tensor_to_array(x: Tensor, rank_table: RankTable) -> Array:
     depth = len(rank_table.levels)
     if len(x.lod) < depth:
@@ -56,7 +57,7 @@ def lod_tensor_to_array(x: Tensor, rank_table: RankTable) -> Array:
     return arrays.collect(lod.longest(rank_table.levels[-1]), element)
 
 
-@rule("legacy.array_to_lod_tensor")
+@rule("legacy.array_to_lod_tensor", lod="own")
 def array_to_lod_tensor(x: Array, rank_table: RankTable) -> Tensor:
     rows, *sizes = map(arrays.joined, arrays.sequenced(x).parts)
     level, order = rank_table.levels[-1], rank_table.order
@@ -66,12 +67,12 @@ def array_to_lod_tensor(x: Array, rank_table: RankTable) -> Tensor:
     return g.alias(out, [*rank_table.levels, *out.lod])
 
 
-@rule("legacy.shrink_rnn_memory")
+@rule("legacy.shrink_rnn_memory", lod="own")
 def shrink_rnn_memory(x: Tensor, rank_table: RankTable, i: Tensor) -> Tensor:
     return lod.take(x, x.lod, g.arange(rank_table.running(g.scalar(i, "int64"))))
 
 
-@rule("legacy.reorder_lod_tensor_by_rank")
+@rule("legacy.reorder_lod_tensor_by_rank", lod="own")
 def reorder_lod_tensor_by_rank(x: Tensor, rank_table: RankTable) -> Tensor:
     return lod.take(x, x.lod, rank_table.order)
 
@@ -80,13 +81,13 @@ def _flags(mask: Tensor) -> Tensor:
     return g.cast(g.reshape(mask, [-1]), "bool")
 
 
-@rule("legacy.split_lod_tensor")
+@rule("legacy.split_lod_tensor", lod="own")
 def split_lod_tensor(x: Tensor, mask: Tensor, *, level: int) -> tuple[Tensor, Tensor]:
     chosen, others = (lod.take(x, x.lod[level:], g.true_indices(side)) for side in (_flags(mask), ~_flags(mask)))
     return chosen, others
 
 
-@rule("legacy.merge_lod_tensor")
+@rule("legacy.merge_lod_tensor", lod="own")
 def merge_lod_tensor(x: Tensor, mask: Tensor, in_true: Tensor, in_false: Tensor, *, level: int) -> Tensor:
     flags, sides = _flags(mask), [in_true, in_false]
     in_first, in_second = (g.cumsum(g.ints(side), exclusive=True) for side in (flags, ~flags))

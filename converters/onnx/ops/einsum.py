@@ -63,7 +63,7 @@ def _contract(a: _Term, b: _Term, needed: set[str]) -> _Term:
     return _Term(product, batch + left + right)
 
 
-@rule("einsum")
+@rule("einsum", lod="keeps")
 def einsum(x: list[Tensor], *, equation: str) -> Tensor:
     sources, arrow, target = equation.replace(" ", "").partition("->")
     texts = sources.split(",")

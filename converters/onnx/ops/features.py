@@ -12,20 +12,20 @@ from modelio.converters.onnx.library.suppression import greedy_pairs
 from modelio.converters.onnx.lowering.rules import rule
 
 
-@rule("legacy.fsp")
+@rule("legacy.fsp", lod="keeps")
 def fsp(x: Tensor, y: Tensor) -> Tensor:
     pixels = g.dim(x, 2) * g.dim(x, 3)
     first, second = (g.reshape(maps, [*g.dims(maps)[:2], pixels]) for maps in (x, y))
     return first @ g.transpose(second, [0, 2, 1]) / g.scalar(pixels, x.dtype)
 
 
-@rule("legacy.similarity_focus")
+@rule("legacy.similarity_focus", lod="keeps")
 def similarity_focus(x: Tensor, *, axis: Literal[1, 2, 3], indexes: list[int]) -> Tensor:
     marks = g.stack([greedy_pairs(g.gather(x, index, axis)) for index in indexes], axis)
     return g.expand(g.cast(g.any_(marks, axis, keepdim=True), x.dtype), g.dims(x))
 
 
-@rule("add_position_encoding")
+@rule("add_position_encoding", lod="keeps")
 def add_position_encoding(x: Tensor, *, alpha: float, beta: float) -> Tensor:
     positions = g.arange(g.dim(x, 1)) if x.rank == 3 else lod.positions(lod.offsets(x))
     half = g.scalar(g.dim(x, -1) // 2, "int64")
@@ -36,14 +36,14 @@ def add_position_encoding(x: Tensor, *, alpha: float, beta: float) -> Tensor:
     return g.alias(x * alpha + g.cast(waves * beta, x.dtype), x.lod)
 
 
-@rule("cvm", ignore=("cvm",))
+@rule("cvm", lod="keeps", ignore=("cvm",))
 def cvm(x: Tensor, *, use_cvm: bool) -> Tensor:
     embedding = g.narrow(x, 1, 2)
     shows, clicks = (g.op("Log", g.narrow(x, 1, n, n + 1) + 1) for n in (0, 1))
     return g.alias(g.concat([shows, clicks - shows, embedding], 1) if use_cvm else embedding, x.lod)
 
 
-@rule("tdm_child")
+@rule("tdm_child", lod="keeps")
 def tdm_child(
     x: Tensor, tree_info: Tensor, *, child_nums: int, dtype: Literal["int32", "int64"]
 ) -> tuple[Tensor, Tensor]:
@@ -55,10 +55,10 @@ def tdm_child(
     return g.cast(g.where(is_parent, children, 0), dtype), g.cast(is_parent & is_item, dtype)
 
 
-@rule("legacy.tree_conv")
+@rule("legacy.tree_conv", lod="keeps")
 def tree_conv(nodes_vector: Tensor, edge_set: Tensor, filter: Tensor, *, max_depth: int) -> Tensor:
     """Edges are (parent, child), numbered from 1; the first with a 0 ends the list."""
-    trees, nodes, features = g.dims(nodes_vector)
+    trees, nodes, features = g.dims(nodes_vector, rank=3)
     dtype, numbers = nodes_vector.dtype, g.arange(1, nodes + 1)
     whole = g.all_(edge_set, 2, keepdim=True)
     listed = g.equal(g.cumsum(g.cast(~whole, "int64"), 1), 0)

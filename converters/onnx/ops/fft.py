@@ -60,14 +60,18 @@ def fft_c2c(x: Complex, *, axes: list[int], normalization: Normalization, forwar
     return x
 
 
-@rule("fft_r2c")
+@rule("fft_r2c", lod="keeps")
 def fft_r2c(x: Tensor, *, axes: list[int], normalization: Normalization, forward: bool, onesided: bool) -> Complex:
+    if not axes:
+        g.refuse("it names no axes")
     first = _transform(numerics.floating(x), axes[-1], normalization, forward, onesided)
     return fft_c2c(first, axes=axes[:-1], normalization=normalization, forward=forward)
 
 
 @complex_rule("fft_c2r")
 def fft_c2r(x: Complex, *, axes: list[int], normalization: Normalization, forward: bool, last_dim_size: int) -> Tensor:
+    if not axes:
+        g.refuse("it names no axes")
     x = fft_c2c(x, axes=axes[:-1], normalization=normalization, forward=forward)
     axis = g.axis_of(x.real, axes[-1])
     size = last_dim_size if last_dim_size > 0 else (g.dim(x.real, axis) - 1) * 2
@@ -83,7 +87,7 @@ def _positions(count: g.Size, length: g.Size, hop: int) -> Tensor:
     return g.unsqueeze(g.arange(count) * hop, 1) + g.arange(length)
 
 
-@rule("frame")
+@rule("frame", lod="keeps")
 def frame(x: Tensor, *, frame_length: int, hop_length: int, axis: Literal[0, -1]) -> Tensor:
     size = g.dim(x, axis)
     count = g.guard(
@@ -93,20 +97,20 @@ def frame(x: Tensor, *, frame_length: int, hop_length: int, axis: Literal[0, -1]
     return g.gather(x, g.transpose(positions, [1, 0]) if axis else positions, g.axis_of(x, axis))
 
 
-@rule("overlap_add")
+@rule("overlap_add", lod="keeps")
 def overlap_add(x: Tensor, *, hop_length: int, axis: Literal[0, -1]) -> Tensor:
     if axis == 0:
         return g.move_axis(
             overlap_add(g.transpose(x, [*range(2, x.rank), 1, 0]), hop_length=hop_length, axis=-1), -1, 0
         )
-    *batch, length, count = g.dims(x)
+    *batch, length, count = g.dims(x, least=2)
     flat = g.reshape(x, [*batch, g.product([length, count])])
     positions = g.reshape(g.transpose(_positions(count, length, hop_length), [1, 0]), [-1])
     zeros = g.full([*batch, (count - 1) * hop_length + length], 0, x.dtype)
     return g.op("ScatterElements", zeros, g.expand(positions, g.shape(flat)), flat, axis=len(batch), reduction="add")
 
 
-@rule("stft")
+@rule("stft", lod="keeps")
 def stft(x: Tensor, window: Tensor, *, n_fft: int, hop_length: int, normalized: bool, onesided: bool) -> Complex:
     frames = frame(x, frame_length=n_fft, hop_length=hop_length, axis=-1) * g.unsqueeze(window, 1)
     return _transform(frames, -2, "ortho" if normalized else "backward", True, onesided)

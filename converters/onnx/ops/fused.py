@@ -43,6 +43,7 @@ def _to_int8(x: Tensor, factor: Tensor | float, round_type: int, low: float, hig
 
 @rule(
     "fused_feedforward",
+    lod="keeps",
     ignore=tuple(f"dropout{n}_{setting}" for n in (1, 2) for setting in ("seed", "fix_seed", "seed_val")),
 )
 def feedforward(
@@ -75,7 +76,7 @@ def feedforward(
     return y if pre_layer_norm else normalized(y, ln2_scale, ln2_bias, ln2_epsilon)
 
 
-@rule("fused_bias_act")
+@rule("fused_bias_act", lod="keeps")
 def bias_act(
     x: Tensor,
     bias: Tensor | None,
@@ -107,7 +108,7 @@ def bias_act(
     return _to_int8(y, quant_max_bound * quant_scale, quant_round_type, quant_min_bound, quant_max_bound)
 
 
-@rule("fused_bias_dropout_residual_layer_norm", ignore=("dropout_fix_seed", "dropout_seed"))
+@rule("fused_bias_dropout_residual_layer_norm", lod="keeps", ignore=("dropout_fix_seed", "dropout_seed"))
 def bias_dropout_residual_layer_norm(
     x: Tensor,
     residual: Tensor,
@@ -124,7 +125,7 @@ def bias_dropout_residual_layer_norm(
     return normalized(dropped + residual, ln_scale, ln_bias, ln_epsilon), dropped + residual, mask
 
 
-@rule("fused_bias_residual_layernorm")
+@rule("fused_bias_residual_layernorm", lod="keeps")
 def bias_residual_layer_norm(
     x: Tensor,
     bias: Tensor | None,
@@ -151,7 +152,7 @@ def bias_residual_layer_norm(
     return y, total
 
 
-@rule("fused_rms_norm_quant")
+@rule("fused_rms_norm_quant", lod="keeps")
 def bias_residual_rms_norm(
     x: Tensor,
     bias: Tensor | None,
@@ -176,19 +177,19 @@ def bias_residual_rms_norm(
     return y if quant_scale > 0 else g.cast(y, x.dtype), total, inverse
 
 
-@rule("fused_rms_norm_ext", "fast_rms_norm")
+@rule("fused_rms_norm_ext", "fast_rms_norm", lod="keeps")
 def last_axis_rms_norm(x: Tensor, scale: Tensor, *, epsilon: float) -> Tensor:
     return g.cast(root_mean_square_norm(x, scale, epsilon, x.rank - 1)[0], scale.dtype)
 
 
-@rule("fused_dropout_add", ignore=("seed_tensor",))
+@rule("fused_dropout_add", lod="keeps", ignore=("seed_tensor",))
 def dropout_add(
     x: Tensor, y: Tensor, *, p: float, is_test: bool, mode: DropoutMode, seed: int, fix_seed: bool
 ) -> Tensor:
     return drop(x, p, is_test, mode, seed if fix_seed else None)[0] + y
 
 
-@rule("fused_gemm_epilogue")
+@rule("fused_gemm_epilogue", lod="keeps")
 def gemm_epilogue(
     x: Tensor, y: Tensor, bias: Tensor, *, trans_x: bool, trans_y: bool, activation: Literal["none", "relu", "gelu"]
 ) -> Tensor:
@@ -196,7 +197,7 @@ def gemm_epilogue(
     return _activate(product + bias, activation, gelu_form="tanh")
 
 
-@rule("fused_elemwise_activation", "fused_elemwise_add_activation", ignore=("save_intermediate_out",))
+@rule("fused_elemwise_activation", "fused_elemwise_add_activation", lod="keeps", ignore=("save_intermediate_out",))
 def elementwise_activation(
     x: Tensor, y: Tensor, *, functor_list: list[str], axis: int, scale: float
 ) -> tuple[Tensor, Tensor]:
@@ -219,22 +220,22 @@ def elementwise_activation(
     return unary(outer, binary(inner, x, y)), binary(inner, x, y)
 
 
-@rule("skip_layernorm")
+@rule("skip_layernorm", lod="keeps")
 def skip_layer_norm(
     x: Tensor, y: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float, begin_norm_axis: int
 ) -> Tensor:
     return normalized(x + y, scale, bias, epsilon, begin_norm_axis)
 
 
-@rule("fused_embedding_eltwise_layernorm")
+@rule("fused_embedding_eltwise_layernorm", lod="keeps")
 def embeddings_layer_norm(
     ids: list[Tensor], embs: list[Tensor], bias: Tensor, scale: Tensor, *, epsilon: float
 ) -> Tensor:
-    rows = [g.gather(table, g.reshape(index, g.dims(index)[:2])) for index, table in zip(ids, embs, strict=True)]
+    rows = [g.gather(table, g.reshape(index, g.dims(index)[:2])) for index, table in g.in_step(ids, embs)]
     return normalized(sum(rows[1:], rows[0]), scale, bias, epsilon)
 
 
-@rule("fused_fc_elementwise_layernorm")
+@rule("fused_fc_elementwise_layernorm", lod="keeps")
 def fc_add_layer_norm(
     x: Tensor,
     w: Tensor,
@@ -252,7 +253,7 @@ def fc_add_layer_norm(
     return normalized(_activate(add_bias(rows @ w, bias0), activation_type) + y, scale, bias1, epsilon, begin_norm_axis)
 
 
-@rule("fused_conv2d_add_act")
+@rule("fused_conv2d_add_act", lod="keeps")
 def conv_add_act(
     input: Tensor,
     filter: Tensor,

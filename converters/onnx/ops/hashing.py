@@ -51,7 +51,7 @@ def _xxh64(words: list[Tensor], tail: Tensor | None, seed: Tensor) -> Tensor:
     return _xor(state, _shift(state, -32))
 
 
-@rule("hash", ignore=("runtime_shape",))
+@rule("hash", lod="keeps", ignore=("runtime_shape",))
 def hash_(x: Tensor, *, num_hash: int, mod_by: int) -> Tensor:
     width = x.dims[-1]
     if width is None:
@@ -97,7 +97,7 @@ def _float_bits(ids: Tensor) -> Tensor:
     return g.cast(g.where(size > 0, bits, 0), "uint64")
 
 
-@rule("pyramid_hash", ignore=("white_list", "black_list", "seed", "lr", "distribute_update_vars"))
+@rule("pyramid_hash", lod="keeps", ignore=("white_list", "black_list", "seed", "lr", "distribute_update_vars"))
 def pyramid_hash(
     x: Tensor,
     w: Tensor,

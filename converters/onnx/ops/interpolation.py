@@ -146,6 +146,8 @@ def interpolate(
         g.refuse(f"{wanted} is not a size for its {len(sizes)} spatial axes")
 
     scales = None if align_corners else scales
+    if scales:
+        g.require_length(len(sizes), scale=scales)
     fixed = [float(factor.const) for factor in scales or () if factor.const is not None]
     exact = len(fixed) == len(sizes) and not given and all(map(_is_short_fraction, fixed))
     factors = fixed if exact else None if scales or align_corners else _whole_factors(x.dims[2:], wanted)
@@ -187,9 +189,11 @@ def interpolate(
 
 
 _from_start = partial(interpolate, antialias=False, centers_single=False)
-rule("nearest_interp", "bilinear_interp", "bicubic_interp", "legacy.linear_interp_rounding_once")(
+rule("nearest_interp", "bilinear_interp", "bicubic_interp", "legacy.linear_interp_rounding_once", lod="drops")(
     partial(_from_start, rounds_once=True)
 )
-rule("legacy.linear_interp_from_start")(partial(_from_start, rounds_once=False))
-rule("linear_interp", "trilinear_interp")(partial(interpolate, antialias=False, centers_single=True, rounds_once=False))
-rule("interp_antialias")(partial(interpolate, antialias=True, centers_single=True, rounds_once=False))
+rule("legacy.linear_interp_from_start", lod="drops")(partial(_from_start, rounds_once=False))
+rule("linear_interp", "trilinear_interp", lod="drops")(
+    partial(interpolate, antialias=False, centers_single=True, rounds_once=False)
+)
+rule("interp_antialias", lod="drops")(partial(interpolate, antialias=True, centers_single=True, rounds_once=False))

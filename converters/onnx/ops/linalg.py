@@ -24,7 +24,7 @@ def _lu_solve(packed: Tensor, pivots: Tensor, b: Tensor) -> Tensor:
     return matrices.substitute(packed, matrices.substitute(packed, b, upper=False, unit_diagonal=True), upper=True)
 
 
-@rule("solve")
+@rule("solve", lod="keeps")
 def solve(x: Tensor, y: Tensor) -> Tensor:
     packed, pivots = matrices.lu(_wide(x))
     packed = g.guard(packed, ~g.equal(main_diagonal(packed), 0), "the matrix is singular")
@@ -34,12 +34,12 @@ def solve(x: Tensor, y: Tensor) -> Tensor:
     return g.cast(_lu_solve(packed, pivots, _wide(y)), x.dtype)
 
 
-@rule("inverse")
+@rule("inverse", lod="keeps")
 def inverse(x: Tensor) -> Tensor:
     return solve(x, matrices.identity(x, g.dim(x, -1), g.dim(x, -1)))
 
 
-@rule("matrix_power")
+@rule("matrix_power", lod="keeps")
 def matrix_power(x: Tensor, *, n: int) -> Tensor:
     if n == 0:
         return matrices.identity(x, g.dim(x, -1), g.dim(x, -1))
@@ -51,44 +51,44 @@ def _determinant_factors(x: Tensor) -> Tensor:
     return main_diagonal(packed) * numerics.select(g.equal(pivots, matrices.column_numbers(x)), 1, -1, "float64")
 
 
-@rule("det")
+@rule("det", lod="keeps")
 def det(x: Tensor) -> Tensor:
     return g.cast(g.reduce("Prod", _determinant_factors(x), -1), x.dtype)
 
 
-@rule("slogdet_v2")
+@rule("slogdet_v2", lod="keeps")
 def sign_and_log_determinant(x: Tensor) -> tuple[Tensor, Tensor]:
     factors = _determinant_factors(x)
     sign, size = g.reduce("Prod", g.op("Sign", factors), -1), g.reduce("Sum", g.op("Log", abs(factors)), -1)
     return g.cast(sign, x.dtype), g.cast(size, x.dtype)
 
 
-@rule("slogdet")
+@rule("slogdet", lod="keeps")
 def slogdet(x: Tensor) -> Tensor:
     return g.stack(sign_and_log_determinant(x), 0)
 
 
-@rule("triangular_solve")
+@rule("triangular_solve", lod="keeps")
 def triangular_solve(x: Tensor, y: Tensor, *, upper: bool, transpose: bool, unitriangular: bool) -> Tensor:
     a = _wide(transposed(x) if transpose else x)
     return g.cast(matrices.substitute(a, _wide(y), upper=upper != transpose, unit_diagonal=unitriangular), x.dtype)
 
 
-@rule("cholesky")
+@rule("cholesky", lod="keeps")
 def cholesky(x: Tensor, *, upper: bool) -> Tensor:
     factor = g.cast(matrices.cholesky(_wide(transposed(x) if upper else x)), x.dtype)
     factor = g.guard(factor, main_diagonal(factor) > 0, "the matrix is not positive definite")
     return transposed(factor) if upper else factor
 
 
-@rule("cholesky_solve")
+@rule("cholesky_solve", lod="keeps")
 def cholesky_solve(x: Tensor, y: Tensor, *, upper: bool) -> Tensor:
     factor = _wide(transposed(y) if upper else y)
     halfway = matrices.substitute(factor, _wide(x), upper=False)
     return g.cast(matrices.substitute(transposed(factor), halfway, upper=True), x.dtype)
 
 
-@rule("lu")
+@rule("lu", lod="keeps")
 def lu(x: Tensor, *, pivot: bool) -> tuple[Tensor, Tensor, Tensor]:
     """The last result is the position, from 1, of the first zero pivot, or 0."""
     if not pivot:
@@ -100,7 +100,7 @@ def lu(x: Tensor, *, pivot: bool) -> tuple[Tensor, Tensor, Tensor]:
     return g.cast(packed, x.dtype), g.cast(pivots + 1, "int32"), infos
 
 
-@rule("lu_unpack", ignore=("unpack_ludata", "unpack_pivots"))
+@rule("lu_unpack", lod="keeps", ignore=("unpack_ludata", "unpack_pivots"))
 def lu_unpack(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     rows, columns, count = matrices.row_numbers(x), matrices.column_numbers(x), matrices.shorter_side(x)
     order = matrices.permute_rows(matrices.identity(x, g.dim(x, -2), g.dim(x, -2)), g.cast(y, "int64") - 1)
@@ -109,7 +109,7 @@ def lu_unpack(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return transposed(order), g.narrow(lower, x.rank - 1, 0, count), g.narrow(upper, x.rank - 2, 0, count)
 
 
-@rule("lu_solve")
+@rule("lu_solve", lod="keeps")
 def lu_solve(b: Tensor, lu: Tensor, pivots: Tensor, *, trans: Literal["N", "T", "C"]) -> Tensor:
     packed, pivots = _wide(lu), g.cast(pivots, "int64") - 1
     if trans == "N":
@@ -121,7 +121,7 @@ def lu_solve(b: Tensor, lu: Tensor, pivots: Tensor, *, trans: Literal["N", "T", 
     return g.cast(matrices.permute_rows(found, pivots, backward=True), b.dtype)
 
 
-@rule("qr")
+@rule("qr", lod="keeps")
 def qr(x: Tensor, *, mode: Literal["reduced", "complete", "r"]) -> tuple[Tensor, Tensor]:
     kept = g.dim(x, -2) if mode == "complete" else matrices.shorter_side(x)
     q, r = matrices.qr(_wide(x), kept)
@@ -129,7 +129,7 @@ def qr(x: Tensor, *, mode: Literal["reduced", "complete", "r"]) -> tuple[Tensor,
     return g.const([], x.dtype) if mode == "r" else g.cast(q, x.dtype), r
 
 
-@rule("svdvals")
+@rule("svdvals", lod="keeps")
 def svdvals(x: Tensor) -> Tensor:
     return g.cast(matrices.singular_values(_wide(x)), x.dtype)
 
@@ -147,7 +147,7 @@ def symmetric_eigenvalues(x: Tensor, from_lower: bool) -> Tensor:
     return g.cast(g.squeeze(shift, a.rank - 1) - values, x.dtype)
 
 
-@rule("eigvalsh")
+@rule("eigvalsh", lod="keeps")
 def eigvalsh(x: Tensor, *, uplo: Literal["L", "U"]) -> Tensor:
     return symmetric_eigenvalues(x, uplo == "L")
 
@@ -164,18 +164,18 @@ def _default_tolerance(x: Tensor) -> Tensor:
     return g.cast(longer, "float64") * float(np.finfo(x.dtype).eps)
 
 
-@rule("matrix_rank_tol")
+@rule("matrix_rank_tol", lod="keeps")
 def matrix_rank_tol(x: Tensor, atol_tensor: Tensor, *, use_default_tol: bool, hermitian: bool) -> Tensor:
     if use_default_tol:
         return _rank(x, hermitian, atol_tensor, _default_tolerance(x))
     return _rank(x, hermitian, atol_tensor, 0)
 
 
-@rule("matrix_rank")
+@rule("matrix_rank", lod="keeps")
 def matrix_rank(x: Tensor, *, tol: float, use_default_tol: bool, hermitian: bool) -> Tensor:
     return _rank(x, hermitian, *((0, _default_tolerance(x)) if use_default_tol else (tol, 0)))
 
 
-@rule("matrix_rank_atol_rtol")
+@rule("matrix_rank_atol_rtol", lod="keeps")
 def matrix_rank_atol_rtol(x: Tensor, atol: Tensor, rtol: Tensor | None, *, hermitian: bool) -> Tensor:
     return _rank(x, hermitian, atol, g.where(atol > 0, 0, _default_tolerance(x)) if rtol is None else rtol)

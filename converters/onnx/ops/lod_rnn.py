@@ -11,6 +11,7 @@ from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Node, Tensor
 from modelio.converters.onnx.library import cells, lod
 from modelio.converters.onnx.library.cells import Activation
+from modelio.converters.onnx.lowering.lod_passage import Sequences
 from modelio.converters.onnx.lowering.rules import rule
 
 _LSTM_ORDER = (1, 3, 2, 0)  # Paddle has candidate, input, forget, output; ONNX input, output, forget, candidate
@@ -102,7 +103,7 @@ def _split_bias(bias: Tensor, size: int, use_peepholes: bool) -> tuple[Tensor, l
     return g.narrow(flat, 0, 0, 4 * size), peepholes
 
 
-@rule("lstm")
+@rule("lstm", lod="keeps", needs=Sequences("input"))
 def lstm(
     input: Tensor,
     h0: Tensor | None,
@@ -134,7 +135,7 @@ def lstm(
     return g.alias(hidden, input.lod), g.alias(memory, input.lod)
 
 
-@rule("legacy.lstmp")
+@rule("legacy.lstmp", lod="keeps", needs=Sequences("input"))
 def lstmp(
     input: Tensor,
     h0: Tensor | None,
@@ -169,7 +170,7 @@ def lstmp(
     return projection, memory
 
 
-@rule("fusion_lstm", ignore=_QUANTIZED)
+@rule("fusion_lstm", lod="keeps", needs=Sequences("x"), ignore=_QUANTIZED)
 def fusion_lstm(
     x: Tensor,
     weight_x: Tensor,
@@ -198,7 +199,7 @@ def fusion_lstm(
     )
 
 
-@rule("legacy.lstm_unit")
+@rule("legacy.lstm_unit", lod="keeps")
 def lstm_unit(x: Tensor, c_prev: Tensor, *, forget_bias: float) -> tuple[Tensor, Tensor]:
     i, f, o, candidate = cells.gates(x, 4)
     c = g.op("Sigmoid", f + forget_bias if forget_bias else f) * c_prev + g.op("Sigmoid", i) * g.op("Tanh", candidate)
@@ -231,7 +232,7 @@ def _split_weight(weight: Tensor) -> tuple[Tensor, Tensor]:
     return g.reshape(g.narrow(flat, 0, 0, border), [size, 2 * size]), g.reshape(g.narrow(flat, 0, border), [size, size])
 
 
-@rule("gru")
+@rule("gru", lod="keeps", needs=Sequences("input"))
 def gru(
     input: Tensor,
     h0: Tensor | None,
@@ -260,7 +261,7 @@ def gru(
     return None, None, None, g.alias(hidden, input.lod)
 
 
-@rule("fusion_gru", ignore=_QUANTIZED)
+@rule("fusion_gru", lod="keeps", needs=Sequences("x"), ignore=_QUANTIZED)
 def fusion_gru(
     x: Tensor,
     h0: Tensor | None,
@@ -287,7 +288,7 @@ def fusion_gru(
     )
 
 
-@rule("gru_unit")
+@rule("gru_unit", lod="keeps")
 def gru_unit(
     input: Tensor,
     hidden_prev: Tensor,

@@ -8,6 +8,7 @@ from typing import Literal
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Tensor
 from modelio.converters.onnx.library import windows
+from modelio.converters.onnx.lowering.lod_passage import Keeps
 from modelio.converters.onnx.lowering.rules import rule
 from modelio.converters.onnx.ops.normalization import widened
 
@@ -54,7 +55,7 @@ def _raised_to(logs: Tensor, limit: Tensor) -> Tensor:
     return logs + g.op("Floor", g.maximum(limit - logs, 0) * 2**20) / 2**20
 
 
-@rule("cross_entropy_with_softmax", ignore=("numeric_stable_mode",))
+@rule("cross_entropy_with_softmax", lod=Keeps(every_result=True), ignore=("numeric_stable_mode",))
 def cross_entropy_with_softmax(
     input: Tensor, label: Tensor, *, soft_label: bool, use_softmax: bool, ignore_index: int, axis: int
 ) -> tuple[Tensor, Tensor]:
@@ -71,13 +72,13 @@ def cross_entropy_with_softmax(
     return g.op("Softmax", input, axis=axis), g.cast(loss, input.dtype)
 
 
-@rule("legacy.cross_entropy", "legacy.cross_entropy2")
+@rule("legacy.cross_entropy", "legacy.cross_entropy2", lod="keeps")
 def cross_entropy(x: Tensor, label: Tensor, *, ignore_index: int, soft_label: bool = False) -> Tensor:
     loss = _entropy_of_probabilities(x, label, soft_label, x.rank - 1, ignore_index)
     return loss if label.rank == x.rank else g.squeeze(loss, label.rank)
 
 
-@rule("nll_loss")
+@rule("nll_loss", lod="keeps")
 def nll_loss(
     input: Tensor, label: Tensor, weight: Tensor | None, *, ignore_index: int, reduction: Literal["none", "mean", "sum"]
 ) -> tuple[Tensor, Tensor]:
@@ -91,13 +92,13 @@ def nll_loss(
     return loss / g.where(g.equal(total, 0), 1, total) if reduction == "mean" else loss, total
 
 
-@rule("bce_loss")
+@rule("bce_loss", lod="keeps")
 def bce_loss(input: Tensor, label: Tensor) -> Tensor:
     x = g.guard(input, (input >= 0) & (input <= 1), "a probability is not between 0 and 1")
     return (label - 1) * g.maximum(_log(1 - x), -100) - label * g.maximum(_log(x), -100)
 
 
-@rule("sigmoid_cross_entropy_with_logits")
+@rule("sigmoid_cross_entropy_with_logits", lod="keeps")
 def sigmoid_cross_entropy(
     x: Tensor, label: Tensor, pos_weight: Tensor | None, *, normalize: bool, ignore_index: int
 ) -> Tensor:
@@ -108,7 +109,7 @@ def sigmoid_cross_entropy(
     return loss
 
 
-@rule("legacy.sigmoid_focal_loss")
+@rule("legacy.sigmoid_focal_loss", lod="keeps")
 def sigmoid_focal_loss(x: Tensor, label: Tensor, fg_num: Tensor, *, gamma: float, alpha: float) -> Tensor:
     """Label 0 is the background, and -1 is ignored."""
     label, p = g.cast(label, "int64"), g.op("Sigmoid", x)
@@ -118,7 +119,7 @@ def sigmoid_focal_loss(x: Tensor, label: Tensor, fg_num: Tensor, *, gamma: float
     return loss / g.maximum(g.scalar(fg_num, x.dtype), 1)
 
 
-@rule("kldiv_loss")
+@rule("kldiv_loss", lod="keeps")
 def kl_divergence(
     x: Tensor, label: Tensor, *, reduction: Literal["none", "mean", "sum", "batchmean"], log_target: bool
 ) -> Tensor:
@@ -135,12 +136,12 @@ def _huber(residual: Tensor, delta: float) -> Tensor:
     return g.where(abs(residual) <= delta, 0.5 * residual * residual, delta * (abs(residual) - 0.5 * delta))
 
 
-@rule("huber_loss")
+@rule("huber_loss", lod="keeps")
 def huber_loss(input: Tensor, label: Tensor, *, delta: float) -> tuple[Tensor, Tensor]:
     return _huber(label - input, delta), label - input
 
 
-@rule("legacy.smooth_l1_loss")
+@rule("legacy.smooth_l1_loss", lod="keeps")
 def smooth_l1_loss(
     x: Tensor, y: Tensor, inside_weight: Tensor | None, outside_weight: Tensor | None, *, sigma: float
 ) -> tuple[Tensor, Tensor]:
@@ -150,72 +151,72 @@ def smooth_l1_loss(
     return difference, _row_sums(_huber(difference, sigma**-2) * sigma**2 * outside_weight)
 
 
-@rule("legacy.modified_huber_loss")
+@rule("legacy.modified_huber_loss", lod="keeps")
 def modified_huber_loss(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     margin = x * (2 * y - 1)
     shortfall = g.maximum(1 - margin, 0)
     return margin, g.where(margin < -1, -4 * margin, shortfall * shortfall)
 
 
-@rule("hinge_loss")
+@rule("hinge_loss", lod="keeps")
 def hinge_loss(logits: Tensor, labels: Tensor) -> Tensor:
     return g.maximum(1 - logits * (2 * labels - 1), 0)
 
 
-@rule("log_loss")
+@rule("log_loss", lod="keeps")
 def log_loss(input: Tensor, label: Tensor, *, epsilon: float) -> Tensor:
     return -(label * _log(input + epsilon)) - (1 - label) * _log(1 - input + epsilon)
 
 
-@rule("legacy.rank_loss")
+@rule("legacy.rank_loss", lod="keeps")
 def rank_loss(label: Tensor, left: Tensor, right: Tensor) -> Tensor:
     return _softplus(left - right) - label * (left - right)
 
 
-@rule("legacy.margin_rank_loss")
+@rule("legacy.margin_rank_loss", lod="keeps")
 def margin_rank_loss(x1: Tensor, x2: Tensor, label: Tensor, *, margin: float) -> tuple[Tensor, Tensor]:
     loss = g.maximum(margin - label * (x1 - x2), 0)
     return g.cast(loss > 0, loss.dtype), loss
 
 
-@rule("legacy.bpr_loss")
+@rule("legacy.bpr_loss", lod="keeps")
 def bpr_loss(x: Tensor, label: Tensor) -> Tensor:
     picked, _ = _at_label(x, label, x.rank - 1, None)
     others = g.reduce("Sum", _softplus(x - picked), -1, keepdim=True) - math.log(2)
     return others / g.cast(g.dim(x, -1) - 1, x.dtype)
 
 
-@rule("legacy.teacher_student_sigmoid_loss", ignore=("soft_max_up_bound", "soft_max_lower_bound"))  # gradient only
+@rule("legacy.teacher_student_sigmoid_loss", lod="keeps", ignore=("soft_max_up_bound", "soft_max_lower_bound"))
 def teacher_student_loss(x: Tensor, label: Tensor) -> Tensor:
     """The label is -2 or -1 for a click of 0 or 1 alone, else the click plus the teacher's score."""
     base = _softplus(x)
     return g.where(label < -1, base, g.where(label < 0, base - x, 2 * base - x * label))
 
 
-@rule("identity_loss")
+@rule("identity_loss", lod="keeps")
 def identity_loss(x: Tensor, *, reduction: Literal[0, 1, 2]) -> Tensor:
     return x if reduction == 2 else g.reduce(("Sum", "Mean")[reduction], x)
 
 
-@rule("label_smooth")
+@rule("label_smooth", lod="keeps")
 def label_smooth(label: Tensor, prior_dist: Tensor | None, *, epsilon: float) -> Tensor:
     prior = 1 / g.cast(g.dim(label, -1), label.dtype) if prior_dist is None else g.reshape(prior_dist, [-1])
     return label * (1 - epsilon) + prior * epsilon
 
 
-@rule("legacy.squared_l2_distance")
+@rule("legacy.squared_l2_distance", lod="keeps")
 def squared_l2_distance(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     difference = g.op("Flatten", x, axis=1) - g.op("Flatten", y, axis=1)
     return difference, _row_sums(difference * difference)
 
 
-@rule("legacy.cos_sim")
+@rule("legacy.cos_sim", lod="keeps")
 def cosine_similarity(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     x_norm, y_norm = g.op("Sqrt", _row_sums(x * x)), g.op("Sqrt", _row_sums(y * y))
     return _row_sums(x * y) / (x_norm * y_norm), x_norm, y_norm
 
 
-@rule("hsigmoid_loss")
+@rule("hsigmoid_loss", lod="keeps")
 def hierarchical_sigmoid(
     x: Tensor,
     label: Tensor,
@@ -249,7 +250,7 @@ def _class_probabilities(sampler: int, count: int, custom: Tensor | None) -> Ten
     return g.cast(custom, "float32")
 
 
-@rule("nce", ignore=("custom_dist_alias", "custom_dist_alias_probs"))  # only a faster way to draw the same classes
+@rule("nce", lod="keeps", ignore=("custom_dist_alias", "custom_dist_alias_probs"))
 def noise_contrastive_estimation(
     input: Tensor,
     label: Tensor,
@@ -287,14 +288,14 @@ def noise_contrastive_estimation(
     return cost if sample_weight is None else cost * g.reshape(sample_weight, [-1, 1]), scores, classes
 
 
-@rule("accuracy", ignore=("x",))
+@rule("accuracy", lod="drops", ignore=("x",))
 def accuracy(indices: Tensor, label: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     hits = g.any_(g.equal(indices, g.reshape(g.cast(label, indices.dtype), [-1, 1])), 1)
     correct, total = g.reduce("Sum", g.cast(hits, "int32")), g.scalar(g.dim(indices, 0), "int32")
     return g.cast(correct, "float32") / g.maximum(g.cast(total, "float32"), 1), correct, total
 
 
-@rule("legacy.mean_iou")
+@rule("legacy.mean_iou", lod="keeps")
 def mean_iou(
     predictions: Tensor,
     labels: Tensor,

@@ -19,13 +19,13 @@ def _times(x: Tensor, factor: float) -> Tensor:
     return x if factor == 1 else x * g.const(factor, x.dtype)
 
 
-@rule("matmul")
+@rule("matmul", lod="keeps")
 def matmul(x: Tensor, y: Tensor, *, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
     x, y = numerics.promote(x, y)
     return (transposed(x) if transpose_x else x) @ (transposed(y) if transpose_y else y)
 
 
-@rule("legacy_matmul")
+@rule("legacy_matmul", lod="keeps")
 def legacy_matmul(x: Tensor, y: Tensor, *, transpose_x: bool, transpose_y: bool, alpha: float) -> Tensor:
     """A vector becomes a row (x) or a column (y) before it is transposed."""
     left, right = g.unsqueeze(x, 0) if x.rank == 1 else x, g.unsqueeze(y, 1) if y.rank == 1 else y
@@ -34,22 +34,22 @@ def legacy_matmul(x: Tensor, y: Tensor, *, transpose_x: bool, transpose_y: bool,
     return g.squeeze(product, *(axis for axis, is_vector in added if is_vector and product.dims[axis] == 1))
 
 
-@rule("bmm")
+@rule("bmm", lod="drops")
 def bmm(x: Tensor, y: Tensor) -> Tensor:
     return x @ y
 
 
-@rule("mv")
+@rule("mv", lod="keeps")
 def mv(x: Tensor, vec: Tensor) -> Tensor:
     return x @ vec
 
 
-@rule("dot")
+@rule("dot", lod="drops")
 def dot(x: Tensor, y: Tensor) -> Tensor:
     return g.reduce("Sum", x * y, [-1])
 
 
-@rule("multi_dot")
+@rule("multi_dot", lod="keeps")
 def multi_dot(x: list[Tensor]) -> Tensor:
     return functools.reduce(operator.matmul, x)
 
@@ -62,7 +62,7 @@ def _merged(x: Tensor, start: int, end: int) -> Tensor:
     return g.reshape(x, [*sizes[:start], g.product(sizes[start:end]), *sizes[end:]])
 
 
-@rule("matmul_with_flatten")
+@rule("matmul_with_flatten", lod="keeps")
 def matmul_with_flatten(x: Tensor, y: Tensor, *, x_num_col_dims: int, y_num_col_dims: int) -> Tensor:
     weights = _merged(_merged(y, y_num_col_dims, y.rank), 0, y_num_col_dims)
     product = _merged(x, x_num_col_dims, x.rank) @ weights
@@ -71,7 +71,7 @@ def matmul_with_flatten(x: Tensor, y: Tensor, *, x_num_col_dims: int, y_num_col_
     return g.reshape(product, g.dims(x)[:x_num_col_dims] + g.dims(y)[y_num_col_dims:])
 
 
-@rule("fc")
+@rule("fc", lod="keeps")
 def fc(
     input: Tensor,
     w: Tensor,
@@ -89,24 +89,24 @@ def fc(
     return g.op("Relu", out) if activation_type else out
 
 
-@rule("linear_v2")
+@rule("linear_v2", lod="keeps")
 def linear_v2(input: Tensor, weight: Tensor, bias: Tensor, *, transpose_weight: bool) -> Tensor:
     return matmul(input, weight, transpose_y=transpose_weight) + bias
 
 
-@rule("addmm", "baddbmm")
+@rule("addmm", "baddbmm", lod="keeps")
 def addmm(input: Tensor, x: Tensor, y: Tensor, *, beta: float, alpha: float) -> Tensor:
     product = _times(x @ y, alpha)
     return product + _times(input, beta) if beta else product
 
 
-@rule("bilinear")
+@rule("bilinear", lod="keeps")
 def bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     out = transposed(g.reduce("Sum", (x @ weight) * y, -1))
     return out if bias is None else out + bias
 
 
-@rule("kron")
+@rule("kron", lod="drops")
 def kron(x: Tensor, y: Tensor) -> Tensor:
     rank = max(x.rank, y.rank)
     x, y = (g.unsqueeze(t, *range(rank - t.rank)) for t in (x, y))
@@ -114,7 +114,7 @@ def kron(x: Tensor, y: Tensor) -> Tensor:
     return g.reshape(pairs, [g.product(sizes) for sizes in zip(g.dims(x), g.dims(y))])
 
 
-@rule("cross")
+@rule("cross", lod="keeps")
 def cross(x: Tensor, y: Tensor, *, axis: int) -> Tensor:
     def along(axis: int) -> Tensor:
         after, before = g.const([1, 2, 0]), g.const([2, 0, 1])
@@ -139,7 +139,7 @@ def main_diagonal(x: Tensor) -> Tensor:
     return g.gather(_merged(x, x.rank - 2, x.rank), g.arange(length) * (columns + 1), x.rank - 2)
 
 
-@rule("trace")
+@rule("trace", lod="keeps")
 def trace(x: Tensor, *, offset: int, axis1: int, axis2: int) -> Tensor:
     pair = [g.axis_of(x, axis1), g.axis_of(x, axis2)]
     x = g.transpose(x, [axis for axis in range(x.rank) if axis not in pair] + pair)

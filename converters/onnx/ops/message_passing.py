@@ -28,7 +28,7 @@ def _pool(rows: Tensor, groups: Tensor, size: g.Size, pool: Pool) -> tuple[Tenso
     return (pooled if pool == "SUM" else g.where(per_row > 0, pooled, 0)), counts
 
 
-@rule("segment_pool")
+@rule("segment_pool", lod="keeps")
 def segment_pool(x: Tensor, segment_ids: Tensor, *, pooltype: Pool) -> tuple[Tensor, Tensor]:
     ids = g.ints(segment_ids)
     ids = g.guard(ids, g.narrow(ids, 0, 1) >= g.narrow(ids, 0, 0, -1), "the segment ids are not sorted")
@@ -52,14 +52,14 @@ def _receive(x: Tensor, messages: Tensor, dst_index: Tensor, out_size: Tensor, p
     return pooled, g.cast(counts, "int32")
 
 
-@rule("send_u_recv")
+@rule("send_u_recv", lod="keeps")
 def send_u_recv(
     x: Tensor, src_index: Tensor, dst_index: Tensor, out_size: Tensor, *, reduce_op: Pool
 ) -> tuple[Tensor, Tensor]:
     return _receive(x, _at_nodes(x, src_index), dst_index, out_size, reduce_op)
 
 
-@rule("send_ue_recv")
+@rule("send_ue_recv", lod="keeps")
 def send_ue_recv(
     x: Tensor,
     y: Tensor,
@@ -73,12 +73,12 @@ def send_ue_recv(
     return _receive(x, _message(_at_nodes(x, src_index), y, message_op), dst_index, out_size, reduce_op)
 
 
-@rule("send_uv")
+@rule("send_uv", lod="keeps")
 def send_uv(x: Tensor, y: Tensor, src_index: Tensor, dst_index: Tensor, *, message_op: Message) -> Tensor:
     return _message(_at_nodes(x, src_index), _at_nodes(y, dst_index), message_op)
 
 
-@rule("reindex_graph", ignore=("hashtable_value", "hashtable_index"))  # scratch space of the GPU kernel
+@rule("reindex_graph", lod="keeps", ignore=("hashtable_value", "hashtable_index"))  # scratch space of the GPU kernel
 def reindex_graph(x: Tensor, neighbors: Tensor, count: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Number the nodes by first occurrence. `count` repeats over x for each type of edge."""
     x, neighbors = g.reshape(x, [-1]), g.reshape(neighbors, [-1])

@@ -20,7 +20,7 @@ from modelio.converters.onnx.lowering.rules import rule
 _BLOCK = 128  # rows of an overlap matrix that are held at once
 
 
-@rule("nms")
+@rule("nms", lod="keeps")
 def nms(x: Tensor, *, threshold: float) -> Tensor:
     if threshold < 0:
         g.refuse(f"threshold={threshold} is not implemented, only values from 0")
@@ -51,7 +51,7 @@ def _detections(scores: Tensor, sources: Tensor, table: Tensor, positions: Tenso
     return g.concat([head, g.gather(table, index)], 1), g.unsqueeze(g.cast(index, "int32"), 1)
 
 
-@rule("multiclass_nms3")
+@rule("multiclass_nms3", lod="drops")
 def multiclass_nms3(
     bboxes: Tensor,
     scores: Tensor,
@@ -70,7 +70,7 @@ def multiclass_nms3(
         offsets = geometry.image_offsets(bboxes, rois_num)
         rows, real = geometry.padded_rows(offsets)
         scores = g.transpose(g.where(g.unsqueeze(real, 2), g.gather(scores, rows), NOTHING), [0, 2, 1])
-    images, classes, _ = g.dims(scores)
+    images, classes, _ = g.dims(scores, rank=3)
     best, numbers = candidates(_foreground(scores, background_label), score_threshold, nms_top_k)
     if own_boxes:
         sources = (numbers + g.unsqueeze(lod.starts(offsets), 1, 2)) * classes + g.unsqueeze(g.arange(classes), 1)
@@ -91,13 +91,13 @@ def multiclass_nms3(
     return *_detections(best, sources, table, positions), g.cast(counts, "int32")
 
 
-@rule("legacy.split_by_counts")
+@rule("legacy.split_by_counts", lod="keeps")
 def split_by_counts(x: Tensor, counts: Tensor) -> Tensor:
     """x as a LoD tensor whose sequences have these lengths."""
     return g.alias(x, [lod.from_lengths(counts)])
 
 
-@rule("legacy.detections_or_marker")
+@rule("legacy.detections_or_marker", lod="keeps")
 def detections_or_marker(x: Tensor, counts: Tensor) -> Tensor:
     """The oldest ops give [[-1]], as one sequence, where no image has a detection."""
     rows, offsets = g.branch(
@@ -108,7 +108,7 @@ def detections_or_marker(x: Tensor, counts: Tensor) -> Tensor:
     return g.alias(rows, [offsets])
 
 
-@rule("matrix_nms")
+@rule("matrix_nms", lod="drops")
 def matrix_nms(
     bboxes: Tensor,
     scores: Tensor,
@@ -163,7 +163,7 @@ def _decay(boxes: Tensor, extra: float, sigma: float | None) -> Tensor:
     return g.loop((g.dim(boxes, 0) + (_BLOCK - 1)) // _BLOCK, [empty, empty], block)[1]
 
 
-@rule("legacy.locality_aware_nms")
+@rule("legacy.locality_aware_nms", lod="drops")
 def locality_aware_nms(
     b_boxes: Tensor,
     scores: Tensor,
@@ -178,7 +178,7 @@ def locality_aware_nms(
 ) -> Tensor:
     if scores.dims[1] not in (1, None):
         g.refuse("it is implemented for one class only")
-    images, _, count = g.dims(scores)
+    images, _, count = g.dims(scores, rank=3)
     weights = g.reshape(scores, [images, count, 1])
 
     def merge_next(step: Tensor, box: Tensor, weight: Tensor) -> list[Tensor]:
@@ -206,7 +206,7 @@ def locality_aware_nms(
     return detections_or_marker(rows, counts)
 
 
-@rule("legacy.retinanet_detection_output")
+@rule("legacy.retinanet_detection_output", lod="drops")
 def retinanet_detection_output(
     b_boxes: list[Tensor],
     scores: list[Tensor],
@@ -219,9 +219,9 @@ def retinanet_detection_output(
     nms_eta: float,
     keep_top_k: int,
 ) -> Tensor:
-    images, _, classes = g.dims(scores[0])
+    images, _, classes = g.dims(scores[0], rank=3)
     found = []
-    for level, (deltas, level_scores, level_anchors) in enumerate(zip(b_boxes, scores, anchors, strict=True)):
+    for level, (deltas, level_scores, level_anchors) in enumerate(g.in_step(b_boxes, scores, anchors)):
         count = g.dim(deltas, 1)
         threshold = score_threshold if level < len(scores) - 1 else 0.0
         ranked = candidates(g.reshape(level_scores, [images, 1, count * classes]), threshold, nms_top_k)

@@ -37,12 +37,12 @@ def _given_or(parameter: Tensor | None, default: float, sizes: g.Sizes, dtype: s
     return g.full(sizes, default, dtype) if parameter is None else g.cast(parameter, dtype)
 
 
-@rule("affine_channel")
+@rule("affine_channel", lod="keeps")
 def affine_channel(x: Tensor, scale: Tensor, bias: Tensor, *, data_layout: Layout) -> Tensor:
     return _per_channel(x, scale, bias, 1 if data_layout == "NCHW" else -1)
 
 
-@rule("batch_norm", "sync_batch_norm")
+@rule("batch_norm", "sync_batch_norm", lod="keeps")
 def batch_norm(
     x: Tensor,
     mean: Tensor,
@@ -77,7 +77,7 @@ def batch_norm(
     return g.cast(y, x.dtype), *updated, g.reshape(batch[0], [-1]), g.reshape(inverse, [-1])
 
 
-@rule("fused_batch_norm_act", "fused_bn_add_activation")
+@rule("fused_batch_norm_act", "fused_bn_add_activation", lod="keeps")
 def batch_norm_add_relu(
     x: Tensor,
     scale: Tensor,
@@ -100,7 +100,7 @@ def batch_norm_add_relu(
     return g.cast(y, x.dtype), *(old * momentum + new * (1 - momentum) for old, new in pairs), centre, inverse
 
 
-@rule("legacy.batch_norm")
+@rule("legacy.batch_norm", lod="keeps")
 def batch_norm_with_momentum_tensor(
     x: Tensor,
     mean: Tensor,
@@ -139,7 +139,7 @@ def _trailing(parameter: Tensor | None, x: Tensor, axis: int) -> Tensor | None:
     return g.reshape(parameter, [-1] if axis == x.rank - 1 else g.dims(x)[axis:])
 
 
-@rule("layer_norm")
+@rule("layer_norm", lod="keeps")
 def layer_norm(
     x: Tensor, scale: Tensor | None, bias: Tensor | None, *, epsilon: float, begin_norm_axis: int
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -160,13 +160,13 @@ def root_mean_square_norm(x: Tensor, scale: Tensor | None, epsilon: float, axis:
     return wide * inverse if factor is None else wide * inverse * factor, g.squeeze(inverse, *axes)
 
 
-@rule("rms_norm")
+@rule("rms_norm", lod="keeps")
 def rms_norm(x: Tensor, scale: Tensor | None, *, normalized_shape: list[int], epsilon: float) -> tuple[Tensor, Tensor]:
     y, inverse = root_mean_square_norm(x, scale, epsilon, x.rank - max(len(normalized_shape), 1))
     return g.cast(y, x.dtype), inverse
 
 
-@rule("instance_norm")
+@rule("instance_norm", lod="keeps")
 def instance_norm(
     x: Tensor, scale: Tensor | None, bias: Tensor | None, *, epsilon: float
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -181,14 +181,14 @@ def instance_norm(
     return g.cast(y, x.dtype), g.reshape(mean, [-1]), g.reshape(inverse, [-1])
 
 
-@rule("group_norm")
+@rule("group_norm", lod="keeps")
 def group_norm(
     x: Tensor, scale: Tensor | None, bias: Tensor | None, *, epsilon: float, groups: int, data_format: Layout
 ) -> tuple[Tensor, Tensor, Tensor]:
     first = windows.to_channels_first(widened(x), data_format)
     if groups < 1 or (first.dims[1] or 0) % groups:
         g.refuse(f"groups={groups} does not divide its {first.dims[1]} channels")
-    batch, channels, *sizes = g.dims(first)
+    batch, channels, *sizes = g.dims(first, least=2)
     grouped = g.reshape(first, [batch, groups, g.product([channels // groups, *sizes])])
     y = g.assume(g.reshape(instance_norm(grouped, None, None, epsilon=epsilon)[0], g.shape(first)), first.dims)
     y = windows.from_channels_first(_per_channel(y, scale, bias, 1), data_format)
@@ -196,7 +196,7 @@ def group_norm(
     return g.cast(y, x.dtype), g.squeeze(mean, 2), g.squeeze(variance, 2)
 
 
-@rule("legacy.data_norm", ignore=("epsilon", "summary_decay_rate", "sync_stats", "data_layout"))
+@rule("legacy.data_norm", lod="keeps", ignore=("epsilon", "summary_decay_rate", "sync_stats", "data_layout"))
 def data_norm(
     x: Tensor,
     batch_size: Tensor,
@@ -217,7 +217,7 @@ def data_norm(
     return y, means, scales
 
 
-@rule("lrn")
+@rule("lrn", lod="keeps")
 def local_response_norm(
     x: Tensor, *, n: int, k: float, alpha: float, beta: float, data_format: Layout
 ) -> tuple[Tensor, Tensor]:
@@ -230,7 +230,7 @@ def local_response_norm(
     return x * g.op("Pow", middle, -beta), middle
 
 
-@rule("spectral_norm")
+@rule("spectral_norm", lod="keeps")
 def spectral_norm(weight: Tensor, u: Tensor, v: Tensor, *, dim: int, power_iters: int, eps: float) -> Tensor:
     def unit(vector: Tensor) -> Tensor:
         return vector / (g.op("Sqrt", g.reduce("Sum", vector * vector)) + eps)
@@ -257,14 +257,14 @@ def drop(
     return g.where(kept, scaled, 0), g.cast(kept, "uint8")
 
 
-@rule("dropout", ignore=("seed_tensor",))  # Paddle's stream of random numbers is not reproduced anyway
+@rule("dropout", lod="keeps", ignore=("seed_tensor",))  # Paddle's stream of random numbers is not reproduced anyway
 def dropout(
     x: Tensor, p: Tensor, *, is_test: bool, mode: DropoutMode, seed: int, fix_seed: bool
 ) -> tuple[Tensor, Tensor]:
     return drop(x, p, is_test, mode, seed if fix_seed else None)
 
 
-@rule("legacy.dropout_nd", ignore=("seed", "fix_seed"))
+@rule("legacy.dropout_nd", lod="keeps", ignore=("seed", "fix_seed"))
 def dropout_nd(
     x: Tensor, *, dropout_prob: float, is_test: bool, dropout_implementation: DropoutMode, axis: list[int]
 ) -> tuple[Tensor, Tensor]:

@@ -28,7 +28,7 @@ def _working(param: Tensor, master: Tensor | None, grad: Tensor, rate: Tensor | 
 
 def _results(new: Sequence[Tensor | None], old: Sequence[Tensor | None], skip: Tensor | None = None) -> Results:
     """Each new value in the dtype of the variable that it replaces, if the op has that variable."""
-    made = [before and after and g.cast(after, before.dtype) for after, before in zip(new, old, strict=True)]
+    made = [before and after and g.cast(after, before.dtype) for after, before in g.in_step(new, old)]
     if skip is None:
         return tuple(made)
     return tuple(
@@ -41,13 +41,13 @@ def _blend(average: Tensor, value: Tensor, keep: Tensor | float) -> Tensor:
     return g.cast(average, value.dtype) * keep + value * (1 - keep)
 
 
-@rule("sgd", ignore=_INERT)
+@rule("sgd", lod="keeps", ignore=_INERT)
 def sgd(param: Tensor, learning_rate: Tensor, grad: Tensor, master_param: Tensor | None) -> Results:
     value, grad, rate = _working(param, master_param, grad, learning_rate)
     return _results([value - grad * rate] * 2, [param, master_param])
 
 
-@rule("momentum", ignore=_INERT)
+@rule("momentum", lod="keeps", ignore=_INERT)
 def momentum(
     param: Tensor,
     grad: Tensor,
@@ -69,7 +69,7 @@ def momentum(
     return _results([value, speed, value], [param, velocity, master_param])
 
 
-@rule("adam", "adamw", ignore=_INERT)
+@rule("adam", "adamw", lod="keeps", ignore=_INERT)
 def adam(
     param: Tensor,
     grad: Tensor,
@@ -91,15 +91,16 @@ def adam(
     lr_ratio: float = 1.0,
     coeff: float = 0.0,
     with_decay: bool = False,
+    corrects_epsilon: bool = True,
 ) -> Results:
-    """With `lazy_mode`, the rows that have no gradient stay as they are."""
+    """With `lazy_mode`, the rows that have no gradient stay as they are. 1.x does not correct epsilon for bias."""
     value, grad, rate = _working(param, master_param, grad, learning_rate)
     rate = rate * lr_ratio
     value = value - value * (rate * coeff) if with_decay else value
     first, second = _blend(moment1, grad, beta1), _blend(moment2, grad * grad, beta2)
     highest = g.maximum(second, g.cast(moment2_max, value.dtype)) if amsgrad and moment2_max else None
     correction = _root(1 - g.scalar(beta2_pow, value.dtype))
-    floor = g.scalar(epsilon, value.dtype) * (1 if active().generation == 1 else correction)
+    floor = g.scalar(epsilon, value.dtype) * (correction if corrects_epsilon and active().generation > 1 else 1)
     size = rate * correction / (1 - g.scalar(beta1_pow, value.dtype))
     new = [value - first / (_root(highest or second) + floor) * size, first, second, highest or moment2_max]
     if lazy_mode:
@@ -112,7 +113,7 @@ def adam(
     return _results([*new, new[0]], old, skip_update)
 
 
-@rule("adadelta", ignore=_INERT)
+@rule("adadelta", lod="keeps", ignore=_INERT)
 def adadelta(
     param: Tensor,
     grad: Tensor,
@@ -133,7 +134,7 @@ def adadelta(
     return _results([value, squares, updates, value], [param, avg_squared_grad, avg_squared_update, master_param])
 
 
-@rule("adagrad", "decayed_adagrad", ignore=_INERT)
+@rule("adagrad", "decayed_adagrad", lod="keeps", ignore=_INERT)
 def adagrad(
     param: Tensor,
     grad: Tensor,
@@ -150,7 +151,7 @@ def adagrad(
     return _results([value, squares, value], [param, moment, master_param])
 
 
-@rule("adamax", ignore=_INERT)
+@rule("adamax", lod="keeps", ignore=_INERT)
 def adamax(
     param: Tensor,
     grad: Tensor,
@@ -171,7 +172,7 @@ def adamax(
     return _results([value, first, highest, value], [param, moment, inf_norm, master_param])
 
 
-@rule("rmsprop", ignore=_INERT)
+@rule("rmsprop", lod="keeps", ignore=_INERT)
 def rmsprop(
     param: Tensor,
     mean_square: Tensor,
@@ -195,7 +196,7 @@ def rmsprop(
     return _results(new, [param, moment, mean_square, mean_grad, master_param])
 
 
-@rule("lamb", ignore=_INERT)
+@rule("lamb", lod="keeps", ignore=_INERT)
 def lamb(
     param: Tensor,
     grad: Tensor,
@@ -212,10 +213,11 @@ def lamb(
     beta2: float,
     epsilon: float,
     always_adapt: bool,
+    corrects_bias: bool = True,
 ) -> Results:
     """1.x does not correct the bias of the moments, and adapts the rate of every parameter."""
     value, grad, rate = _working(param, master_param, grad, learning_rate)
-    is_first_generation = active().generation == 1
+    is_first_generation = not corrects_bias or active().generation == 1
     moments = _blend(moment1, grad, beta1), _blend(moment2, grad * grad, beta2)
     first, second = (
         moment if is_first_generation else moment / (1 - g.scalar(power, value.dtype))

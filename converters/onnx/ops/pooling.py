@@ -58,7 +58,9 @@ def _sliding_spans(size: Size, kernel: Size, stride: int, pads: tuple[Size, Size
 
 def _ceil_pads(pads: Pads, strides: Sequence[int], ceil_mode: bool) -> Pads:
     """Ceil mode as more padding at the end, on which ONNX Runtime and ONNX's shape inference agree."""
-    return [(before, after + (stride - 1) * ceil_mode) for (before, after), stride in zip(pads, strides)]
+    if not ceil_mode:
+        return pads
+    return [(before, after + stride - 1) for (before, after), stride in zip(pads, strides)]
 
 
 def _global_pool(x: Tensor, kind: str) -> Tensor:
@@ -160,7 +162,7 @@ def _computed_pool(
     return x
 
 
-@rule("pool2d", "pool3d")
+@rule("pool2d", "pool3d", lod="keeps")
 def pool(
     x: Tensor,
     kernel_size: Tensor | list[int],
@@ -193,7 +195,7 @@ def pool(
     return windows.from_channels_first(y, data_format)
 
 
-@rule("legacy.whole_window_average")
+@rule("legacy.whole_window_average", lod="keeps")
 def whole_window_average(
     x: Tensor,
     *,
@@ -210,7 +212,7 @@ def whole_window_average(
     return windows.from_channels_first(sums / math.prod(kernel_size), data_format)
 
 
-@rule("lp_pool2d", ignore=("exclusive", "pooling_type"))
+@rule("lp_pool2d", lod="keeps", ignore=("exclusive", "pooling_type"))
 def lp_pool(
     x: Tensor,
     kernel_size: list[int],
@@ -224,6 +226,8 @@ def lp_pool(
     norm_type: float,
 ) -> Tensor:
     x = windows.to_channels_first(windows.with_rank(x, 4), data_format)
+    if norm_type == 0:
+        g.refuse("its norm_type is 0")
     kind = "max" if norm_type == math.inf else "sum"
     powers = x if kind == "max" else g.op("Pow", x, norm_type)
     if global_pooling:
@@ -249,7 +253,7 @@ def _maximum_positions(x: Tensor, all_spans: Sequence[Spans]) -> Tensor:
     return places
 
 
-@rule("max_pool2d_with_index", "max_pool3d_with_index")
+@rule("max_pool2d_with_index", "max_pool3d_with_index", lod="keeps")
 def max_pool_with_index(
     x: Tensor,
     *,
@@ -269,7 +273,7 @@ def max_pool_with_index(
     return sliding_pool(x, kernel_size, strides, pads, "max"), _maximum_positions(x, spans)
 
 
-@rule("max_pool2d_v2")
+@rule("max_pool2d_v2", lod="keeps")
 def max_pool_v2(
     x: Tensor,
     *,
@@ -297,7 +301,7 @@ def _fractional_spans(size: Size, count: int, window: int, u: Tensor) -> Spans:
     return Spans(starts, ends, _longest(starts, ends))
 
 
-@rule("fractional_max_pool2d", "fractional_max_pool3d", ignore=("return_mask",))
+@rule("fractional_max_pool2d", "fractional_max_pool3d", lod="keeps", ignore=("return_mask",))
 def fractional_max_pool(
     x: Tensor, *, output_size: list[int], kernel_size: list[int], random_u: float
 ) -> tuple[Tensor, Tensor]:
@@ -310,7 +314,7 @@ def fractional_max_pool(
     return y, _maximum_positions(x, all_spans)
 
 
-@rule("unpool3d")
+@rule("unpool3d", lod="keeps")
 def unpool3d(
     x: Tensor,
     indices: Tensor,
@@ -331,7 +335,7 @@ def unpool3d(
     return g.reshape(filled, [batch, channels, *wanted])
 
 
-@rule("unpool")
+@rule("unpool", lod="keeps")
 def unpool(
     x: Tensor,
     indices: Tensor,
@@ -345,7 +349,7 @@ def unpool(
     return unpool3d(x, indices, output_size, ksize=ksize, strides=strides, paddings=padding, data_format=data_format)
 
 
-@rule("legacy.spp")
+@rule("legacy.spp", lod="keeps")
 def spatial_pyramid_pool(x: Tensor, *, pyramid_height: int, pooling_type: Literal["max", "avg"]) -> Tensor:
     batch, channels, *sizes = g.dims(windows.with_rank(x, 4))
     levels = []

@@ -10,7 +10,7 @@ from modelio.converters.onnx.library.suppression import flat, survivors, top
 from modelio.converters.onnx.lowering.rules import rule
 
 
-@rule("generate_proposals")
+@rule("generate_proposals", lod="drops")
 def generate_proposals(
     scores: Tensor,
     bbox_deltas: Tensor,
@@ -52,7 +52,7 @@ def generate_proposals(
     return rois, g.gather(g.reshape(g.pad(best, {1: (0, 1)}), [-1, 1]), chosen), g.cast(counts, "int32")
 
 
-@rule("legacy.generate_proposals")
+@rule("legacy.generate_proposals", lod="drops")
 def generate_proposals_v1(
     scores: Tensor,
     bbox_deltas: Tensor,
@@ -84,7 +84,7 @@ def generate_proposals_v1(
     return g.alias(rois, offsets), g.alias(probs, offsets), g.narrow(offsets[0], 0, 1), counts
 
 
-@rule("distribute_fpn_proposals")
+@rule("distribute_fpn_proposals", lod="drops")
 def distribute_fpn_proposals(
     fpn_rois: Tensor,
     rois_num: Tensor | None,
@@ -112,7 +112,7 @@ def distribute_fpn_proposals(
     return rois, counts, g.unsqueeze(g.cast(restore, "int32"), 1)
 
 
-@rule("collect_fpn_proposals")
+@rule("collect_fpn_proposals", lod="drops")
 def collect_fpn_proposals(
     multi_level_rois: list[Tensor],
     multi_level_scores: list[Tensor],

@@ -84,7 +84,7 @@ def _linear_levels(qmin: int, qmax: int) -> int:
     return qmax
 
 
-@rule("quantize_linear", ignore=("zero_point", "bit_length"))  # Paddle's kernels read neither
+@rule("quantize_linear", lod="keeps", ignore=("zero_point", "bit_length"))  # Paddle's kernels read neither
 def quantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -116,7 +116,7 @@ def quantize_linear(
     return y, in_state, in_accum, scale
 
 
-@rule("dequantize_linear", ignore=("zero_point", "bit_length", "round_type", "in_accum", "in_state"))
+@rule("dequantize_linear", lod="keeps", ignore=("zero_point", "bit_length", "round_type", "in_accum", "in_state"))
 def dequantize_linear(
     x: Tensor, scale: Tensor, *, quant_axis: int, qmin: int, qmax: int, only_observer: bool
 ) -> Tensor:
@@ -159,13 +159,13 @@ def fake_quantize_moving_average(
 
 
 for _verb, _restore in (("quantize", False), ("quantize_dequantize", True)):
-    rule(f"fake_{_verb}_abs_max", f"fake_channel_wise_{_verb}_abs_max")(
+    rule(f"fake_{_verb}_abs_max", f"fake_channel_wise_{_verb}_abs_max", lod="keeps")(
         partial(fake_quantize_abs_max, restore=_restore)
     )
-    rule(f"fake_{_verb}_moving_average_abs_max")(partial(fake_quantize_moving_average, restore=_restore))
+    rule(f"fake_{_verb}_moving_average_abs_max", lod="keeps")(partial(fake_quantize_moving_average, restore=_restore))
 
 
-@rule("fake_quantize_range_abs_max", ignore=("iter", "window_size"))
+@rule("fake_quantize_range_abs_max", lod="keeps", ignore=("iter", "window_size"))
 def fake_quantize_range(
     x: Tensor, in_scale: Tensor, *, bit_length: int, is_test: bool, round_type: RoundType
 ) -> tuple[Tensor, Tensor]:
@@ -174,7 +174,7 @@ def fake_quantize_range(
     return _fake_quantize(x, in_scale, bit_length, round_type, None, False), in_scale
 
 
-@rule("moving_average_abs_max_scale")
+@rule("moving_average_abs_max_scale", lod="keeps")
 def observe_scale(
     x: Tensor, in_accum: Tensor | None, in_state: Tensor | None, *, moving_rate: float, is_test: bool
 ) -> tuple[Tensor, ...]:
@@ -183,12 +183,12 @@ def observe_scale(
     return (x, in_accum / in_state, in_state, in_accum) if in_accum and in_state else (x,)
 
 
-@rule("fake_dequantize_max_abs", "dequantize_abs_max")
+@rule("fake_dequantize_max_abs", "dequantize_abs_max", lod="keeps")
 def dequantize_abs_max(x: Tensor, scale: Tensor, *, max_range: float) -> Tensor:
     return _dequantize(x, scale, max_range, None)
 
 
-@rule("fake_channel_wise_dequantize_max_abs")
+@rule("fake_channel_wise_dequantize_max_abs", lod="keeps")
 def dequantize_channels(
     x: Tensor, scales: list[Tensor], *, quant_bits: list[int], quant_axis: int, x_num_col_dims: int
 ) -> Tensor:
@@ -199,12 +199,12 @@ def dequantize_channels(
     return _dequantize(x, scales[0] * g.scalar(scales[1]), levels, x_num_col_dims)
 
 
-@rule("dequantize_log")
+@rule("dequantize_log", lod="keeps")
 def dequantize_log(x: Tensor, dict: Tensor) -> Tensor:
     magnitudes = g.gather(dict, g.cast(x, "int64") % 128)
     return g.where(g.cast(x, "int64") < 0, -magnitudes, magnitudes)
 
 
-@rule("apply_per_channel_scale")
+@rule("apply_per_channel_scale", lod="keeps")
 def apply_per_channel_scale(x: Tensor, scales: Tensor) -> Tensor:
     return x * scales

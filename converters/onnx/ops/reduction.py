@@ -9,6 +9,7 @@ from functools import partial
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Tensor
 from modelio.converters.onnx.library import numerics
+from modelio.converters.onnx.lowering.lod_passage import Keeps
 from modelio.converters.onnx.lowering.rules import rule
 from modelio.model import dtypes
 
@@ -43,7 +44,7 @@ def _over(x: Tensor, axis: Tensor | list[int], keepdim: bool, reducer: Reducer) 
     return x if keepdim else g.assume(g.reshape(x, g.gather(sizes, g.true_indices(~chosen))), [None] * left)
 
 
-@rule("sum")
+@rule("sum", lod=Keeps(unless_along="axis"))
 def total(x: Tensor, axis: Tensor | list[int], *, dtype: str | None, keepdim: bool) -> Tensor:
     dtype = dtype or ("int64" if x.dtype in ("bool", "int32") else x.dtype)
     x = g.cast(x, dtype)
@@ -51,7 +52,7 @@ def total(x: Tensor, axis: Tensor | list[int], *, dtype: str | None, keepdim: bo
     return g.cast(_over(wide, axis, keepdim, _sum), dtype)
 
 
-@rule("nansum")
+@rule("nansum", lod="keeps")
 def nansum(x: Tensor, *, axis: list[int], dtype: str | None, keepdim: bool) -> Tensor:
     return total(g.where(numerics.is_nan(x), 0, x), axis, dtype=dtype, keepdim=keepdim)
 
@@ -67,12 +68,12 @@ def _mean(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
     return g.exactly(result / g.cast(count, x.dtype), result, "the mean of no values is NaN")
 
 
-@rule("mean")
+@rule("mean", lod=Keeps(unless_along="axis"))
 def mean(x: Tensor, axis: Tensor | list[int], *, keepdim: bool) -> Tensor:
     return _over(x, axis, keepdim, _mean)
 
 
-@rule("mean_all")
+@rule("mean_all", lod="drops")
 def mean_all(x: Tensor) -> Tensor:
     return mean(x, [], keepdim=False)
 
@@ -81,8 +82,8 @@ def extreme(x: Tensor, axis: Tensor | list[int], *, keepdim: bool, kind: str) ->
     return _over(x, axis, keepdim, partial(numerics.extreme, kind))
 
 
-rule("max", "amax")(partial(extreme, kind="Max"))
-rule("min", "amin")(partial(extreme, kind="Min"))
+rule("max", "amax", lod=Keeps(unless_along="axis"))(partial(extreme, kind="Max"))
+rule("min", "amin", lod=Keeps(unless_along="axis"))(partial(extreme, kind="Min"))
 
 
 def as_columns(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
@@ -101,22 +102,22 @@ def _product(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
     return g.exactly(exact, plain, "a product of integers is exact, and wraps around")
 
 
-@rule("prod")
+@rule("prod", lod=Keeps(unless_along="axis"))
 def prod(x: Tensor, axis: Tensor, *, keepdim: bool, reduce_all: bool) -> Tensor:
     return _over(x, [] if reduce_all else axis, keepdim, _product)
 
 
-@rule("all")
+@rule("all", lod=Keeps(unless_along="axis"))
 def all_true(x: Tensor, *, axis: list[int], keepdim: bool) -> Tensor:
     return g.all_(x, g.axes_of(x, axis), keepdim)
 
 
-@rule("any")
+@rule("any", lod=Keeps(unless_along="axis"))
 def any_true(x: Tensor, *, axis: list[int], keepdim: bool) -> Tensor:
     return g.any_(x, g.axes_of(x, axis), keepdim)
 
 
-@rule("logsumexp")
+@rule("logsumexp", lod="keeps")
 def logsumexp(x: Tensor, *, axis: list[int], keepdim: bool, reduce_all: bool) -> Tensor:
     def formula(x: Tensor) -> Tensor:
         top = g.reduce("Max", x, axes, True)
@@ -133,22 +134,22 @@ def _spread(x: Tensor, axes: list[int], keepdim: bool, correction: float) -> Ten
     return g.reduce("Sum", centred * centred, axes, keepdim) / g.maximum(_count(x, axes, x.dtype) - correction, 0)
 
 
-@rule("var", ignore=("unbiased",))
+@rule("var", lod="keeps", ignore=("unbiased",))
 def var(x: Tensor, *, axis: list[int], keepdim: bool, correction: float) -> Tensor:
     return numerics.evaluate(lambda x: _spread(x, g.axes_of(x, axis), keepdim, correction), x)
 
 
-@rule("std", ignore=("unbiased",))
+@rule("std", lod="keeps", ignore=("unbiased",))
 def std(x: Tensor, *, axis: list[int], keepdim: bool, correction: float) -> Tensor:
     return g.op("Sqrt", var(x, axis=axis, keepdim=keepdim, correction=correction))
 
 
-@rule("variance")
+@rule("variance", lod="keeps")
 def variance(x: Tensor, *, axis: list[int], keepdim: bool) -> Tensor:
     return var(x, axis=axis, keepdim=keepdim, correction=0)
 
 
-@rule("reduce_as")
+@rule("reduce_as", lod="keeps")
 def reduce_as(x: Tensor, target: Tensor) -> Tensor:
     if x.dtype in ("bool", "int32"):
         x = g.cast(x, "int64")
@@ -171,39 +172,39 @@ def vector_norm(x: Tensor, order: float, axes: list[int], keepdim: bool) -> Tens
     return numerics.evaluate(formula, x)
 
 
-@rule("p_norm", ignore=("epsilon",))
+@rule("p_norm", lod="keeps", ignore=("epsilon",))
 def p_norm(x: Tensor, *, porder: float, axis: int, keepdim: bool, asvector: bool) -> Tensor:
     return vector_norm(x, porder, g.axes_of(x, [axis], asvector), keepdim)
 
 
-@rule("frobenius_norm")
+@rule("frobenius_norm", lod="keeps")
 def frobenius_norm(x: Tensor, axis: list[int], *, keep_dim: bool, reduce_all: bool) -> Tensor:
     return vector_norm(x, 2, g.axes_of(x, axis, reduce_all), keep_dim)
 
 
-@rule("l1_norm")
+@rule("l1_norm", lod="keeps")
 def l1_norm(x: Tensor) -> Tensor:
     return g.reduce("Sum", abs(x))
 
 
-@rule("squared_l2_norm")
+@rule("squared_l2_norm", lod="keeps")
 def squared_l2_norm(x: Tensor) -> Tensor:
     return g.reshape(g.reduce("Sum", x * x), [1])
 
 
-@rule("norm")
+@rule("norm", lod="drops")
 def norm(x: Tensor, *, axis: int, epsilon: float) -> tuple[Tensor, Tensor]:
     length = g.op("Sqrt", g.reduce("Sum", x * x, axis, True) + epsilon)
     return x / length, length
 
 
-@rule("dist")
+@rule("dist", lod="keeps")
 def dist(x: Tensor, y: Tensor, *, p: float) -> Tensor:
     gap = x - y
     return vector_norm(gap, p, g.axes_of(gap, None), False)
 
 
-@rule("renorm")
+@rule("renorm", lod="keeps")
 def renorm(x: Tensor, *, p: float, axis: int, max_norm: float) -> Tensor:
     length = vector_norm(x, p, [other for other in range(x.rank) if other != g.axis_of(x, axis)], True)
     return x * g.where(length > max_norm, max_norm / length, 1)

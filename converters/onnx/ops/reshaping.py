@@ -13,11 +13,12 @@ from modelio.converters.onnx.ir.builder import active
 from modelio.converters.onnx.ir.folding import SizeOf, items_of, size_sources
 from modelio.converters.onnx.ir.graph import Tensor
 from modelio.converters.onnx.ir.type_inference import broadcast
+from modelio.converters.onnx.lowering.lod_passage import Keeps
 from modelio.converters.onnx.lowering.rules import rule
 from modelio.errors import UnsupportedError
 
 
-@rule("reshape", "legacy_reshape")
+@rule("reshape", "legacy_reshape", lod=Keeps(same_width=True))
 def reshape(x: Tensor, shape: Tensor) -> Tensor:
     """As in ONNX, a 0 copies the size of the same axis, unless there is none or the tensor is known to be empty."""
     known = items_of(shape)
@@ -37,17 +38,17 @@ def reshape(x: Tensor, shape: Tensor) -> Tensor:
     )
 
 
-@rule("view_shape")
+@rule("view_shape", lod="keeps")
 def view_shape(input: Tensor, *, dims: list[int]) -> Tensor:
     return reshape(input, g.ints(dims))
 
 
-@rule("transpose")
+@rule("transpose", lod="drops")
 def transpose(x: Tensor, *, perm: list[int]) -> Tensor:
     return g.transpose(x, [axis % len(perm) for axis in perm])
 
 
-@rule("squeeze")
+@rule("squeeze", lod="keeps")
 def squeeze(x: Tensor, axis: list[int]) -> Tensor:
     """Axes longer than 1 stay. As when Paddle builds a program, a dynamic axis counts as 1 only if it is named."""
     if x.shape is None:
@@ -61,7 +62,7 @@ def squeeze(x: Tensor, axis: list[int]) -> Tensor:
     return g.squeeze(x, *(n for n, size in enumerate(x.shape) if size == 1))
 
 
-@rule("unsqueeze")
+@rule("unsqueeze", lod=Keeps(unless_along="axis"))
 def unsqueeze(x: Tensor, axis: Tensor) -> Tensor:
     """The axes are inserted one after another, each counted in the result so far."""
     axes = g.entries(axis)
@@ -91,14 +92,14 @@ def merge_axes(x: Tensor, start: int, stop: int) -> Tensor:
     return g.reshape(x, [*before, merged, *after])
 
 
-@rule("flatten")
+@rule("flatten", lod=Keeps(same_width=True))
 def flatten(x: Tensor, *, start_axis: int, stop_axis: int) -> Tensor:
     if not x.rank:
         return g.reshape(x, [1])
     return merge_axes(x, g.axis_of(x, start_axis), g.axis_of(x, stop_axis) + 1)
 
 
-@rule("legacy.flatten2")
+@rule("legacy.flatten2", lod=Keeps(same_width=True))
 def flatten_to_matrix(x: Tensor, *, axis: int) -> Tensor:
     flat = g.op("Flatten", x, axis=axis)
     return g.assume(flat, [g.product(g.dims(x)[:axis]), g.product(g.dims(x)[axis:])])
@@ -125,7 +126,7 @@ def along(axis: Tensor, rank: int, build: Callable[[int], list[Tensor]]) -> list
     return [g.guard(t, g.gather(allowed, chosen), "the shapes do not suit the axis") for t in choose(*arms)]
 
 
-@rule("concat")
+@rule("concat", lod=Keeps(unless_along="axis", joins=True))
 def concat(x: list[Tensor], axis: Tensor) -> Tensor:
     """Paddle skips empty operands, whatever their other sizes."""
     parts = [part for part in x if 0 not in (part.shape or ())] or x
@@ -133,7 +134,7 @@ def concat(x: list[Tensor], axis: Tensor) -> Tensor:
     return along(axis, rank, lambda n: [g.concat(parts, n)])[0]
 
 
-@rule("stack")
+@rule("stack", lod=Keeps(unless_along="axis"))
 def stack(x: list[Tensor], *, axis: int) -> Tensor:
     return g.stack(x, axis)
 
@@ -151,13 +152,15 @@ def _split_sections(x: Tensor, sections: Tensor, axis: int) -> list[Tensor]:
     return [g.assume(part, [*x.dims[:n], size, *x.dims[n + 1 :]]) for part, size in zip(parts, sizes)]
 
 
-@rule("split")
+@rule("split", lod=Keeps(every_result=True, unless_along="axis"))
 def split(x: Tensor, sections: Tensor, axis: Tensor) -> list[Tensor]:
     return along(axis, x.rank, lambda n: _split_sections(x, sections, n))
 
 
-@rule("split_with_num")
+@rule("split_with_num", lod=Keeps(every_result=True, unless_along="axis"))
 def split_with_num(x: Tensor, axis: Tensor, *, num: int) -> list[Tensor]:
+    g.require_positive(num=num)
+
     def equal_parts(n: int) -> list[Tensor]:
         size = g.dim(x, n)
         if isinstance(size, int) and size % num:
@@ -167,15 +170,15 @@ def split_with_num(x: Tensor, axis: Tensor, *, num: int) -> list[Tensor]:
     return along(axis, x.rank, equal_parts)
 
 
-@rule("unstack")
+@rule("unstack", lod="drops")
 def unstack(x: Tensor, *, axis: int, num: int) -> list[Tensor]:
-    count = num or x.dims[axis]
+    count = num or x.dims[g.axis_of(x, axis)]
     if count is None:
         g.refuse("the size of the axis to take apart is not known before the run")
     return [g.squeeze(part, axis) for part in g.split(x, [1] * count, axis)] if count else []
 
 
-@rule("unbind")
+@rule("unbind", lod="drops")
 def unbind(input: Tensor, *, axis: int) -> list[Tensor]:
     return unstack(input, axis=axis, num=0)
 
@@ -184,17 +187,17 @@ def _columns(x: Sequence[Tensor], start: int, length: int) -> list[Tensor]:
     return [g.narrow(part, 1, start, g.END if length < 0 or start + length == 0 else start + length) for part in x]
 
 
-@rule("partial_concat")
+@rule("partial_concat", lod="keeps")
 def partial_concat(x: list[Tensor], *, start_index: int, length: int) -> Tensor:
     return g.concat(_columns(x, start_index, length), 1)
 
 
-@rule("partial_sum")
+@rule("partial_sum", lod="keeps")
 def partial_sum(x: list[Tensor], *, start_index: int, length: int) -> Tensor:
     return functools.reduce(operator.add, _columns(x, start_index, length))
 
 
-@rule("tile")
+@rule("tile", lod=Keeps(neutral_start=("repeat_times", (1,))))
 def tile(x: Tensor, repeat_times: Tensor) -> Tensor:
     times = g.entries(repeat_times)
     x = g.unsqueeze(x, *range(len(times) - x.rank))
@@ -203,7 +206,7 @@ def tile(x: Tensor, repeat_times: Tensor) -> Tensor:
     return g.op("Tile", x, g.ints([1] * (x.rank - len(times)) + times) if len(times) < x.rank else repeat_times)
 
 
-@rule("expand")
+@rule("expand", lod="keeps")
 def expand(x: Tensor, shape: Tensor) -> Tensor:
     """-1 keeps a size, as 1 does in ONNX."""
     sizes, known = abs(shape), items_of(shape)
@@ -212,14 +215,14 @@ def expand(x: Tensor, shape: Tensor) -> Tensor:
     return g.expand(x, sizes)
 
 
-@rule("expand_as")
+@rule("expand_as", lod="keeps")
 def expand_as(x: Tensor, y: Tensor | None, *, target_shape: list[int]) -> Tensor:
     return expand(x, g.ints(target_shape)) if y is None else g.expand(x, g.shape(y))
 
 
-@rule("legacy.expand_as")
+@rule("legacy.expand_as", lod="keeps")
 def tile_as(x: Tensor, target_tensor: Tensor) -> Tensor:
-    times = g.ints([g.scalar(wanted) / size for wanted, size in zip(g.dims(target_tensor), g.dims(x), strict=True)])
+    times = g.ints([g.scalar(wanted) / size for wanted, size in g.in_step(g.dims(target_tensor), g.dims(x))])
     return g.assume(tile(x, times), target_tensor.dims)
 
 
@@ -235,13 +238,13 @@ def broadcast_sizes(tensors: Sequence[Tensor]) -> list[g.Size]:
     return sizes
 
 
-@rule("broadcast_tensors")
+@rule("broadcast_tensors", lod="keeps")
 def broadcast_tensors(input: list[Tensor]) -> list[Tensor]:
     sizes = broadcast_sizes(input)
     return [g.expand(x, sizes) for x in input]
 
 
-@rule("flip")
+@rule("flip", lod="drops")
 def flip(x: Tensor, *, axis: list[int]) -> Tensor:
     axes = sorted({g.axis_of(x, n) for n in axis}) if x.rank else []
     if not axes:
@@ -249,7 +252,7 @@ def flip(x: Tensor, *, axis: list[int]) -> Tensor:
     return g.assume(g.op("Slice", x, [-1] * len(axes), [-g.END] * len(axes), axes, [-1] * len(axes)), x.dims)
 
 
-@rule("reverse")
+@rule("reverse", lod="drops")
 def reverse(x: Tensor, axis: Tensor) -> Tensor:
     if axis.const is not None:
         return flip(x, axis=axis.const.tolist())
@@ -257,17 +260,17 @@ def reverse(x: Tensor, axis: Tensor) -> Tensor:
     return g.assume(g.op("Slice", x, backward, g.full_like(axis, -g.END), axis, backward), x.dims)
 
 
-@rule("roll")
+@rule("roll", lod="keeps")
 def roll(x: Tensor, shifts: Tensor, *, axis: list[int]) -> Tensor:
     if not axis:
         return g.reshape(roll(g.reshape(x, [-1]), shifts, axis=[0]), g.shape(x))
-    for n, shift in zip(axis, g.entries(shifts), strict=True):
+    for n, shift in g.in_step(axis, g.entries(shifts)):
         cut = -g.scalar(shift, "int64") % g.maximum(g.dim(x, n), 1)
         x = g.assume(g.concat([g.narrow(x, n, cut), g.narrow(x, n, 0, cut)], n), x.dims)
     return x
 
 
-@rule("repeat_interleave", ignore=("output_size",))
+@rule("repeat_interleave", lod="keeps", ignore=("output_size",))
 def repeat_interleave(x: Tensor, *, repeats: int, axis: int) -> Tensor:
     n = g.axis_of(x, axis)
     return merge_axes(g.expand(g.unsqueeze(x, n + 1), [repeats] + [1] * (x.rank - n - 1)), n, n + 2)
@@ -282,7 +285,7 @@ def repeated_positions(counts: Tensor) -> Tensor:
     return g.cumsum(g.narrow(begins, 0, 0, -1))
 
 
-@rule("repeat_interleave_with_tensor_index", ignore=("output_size",))
+@rule("repeat_interleave_with_tensor_index", lod="keeps", ignore=("output_size",))
 def repeat_interleave_by_counts(x: Tensor, repeats: Tensor, *, axis: int) -> Tensor:
     counts = g.expand(g.ints(repeats), [g.dim(x, axis)])
     return g.gather(x, repeated_positions(g.guard(counts, counts >= 0, "a number of repeats is negative")), axis)

@@ -14,7 +14,7 @@ from modelio.converters.onnx.ops.normalization import drop
 _GATE_ORDER = {"LSTM": (0, 3, 1, 2), "GRU": (1, 0, 2), "RNN_TANH": (0,), "RNN_RELU": (0,)}
 
 
-@rule("rnn", ignore=("dropout_state_in", "input_size", "hidden_size", "seed"))
+@rule("rnn", lod="keeps", ignore=("dropout_state_in", "input_size", "hidden_size", "seed"))
 def rnn(
     x: Tensor,
     pre_state: list[Tensor],
@@ -28,7 +28,7 @@ def rnn(
     is_test: bool,
 ) -> tuple[Tensor, None, list[Tensor]]:
     """`weight_list` has the input and hidden weights of each layer and direction in turn, then their biases."""
-    directions = 1 + is_bidirec
+    directions = 2 if is_bidirec else 1
     first_bias = 2 * directions * num_layers
     if len(weight_list) not in (first_bias, 2 * first_bias):
         g.refuse(f"it has {len(weight_list)} weights, where its layers need {2 * first_bias}")
@@ -107,7 +107,7 @@ def _cell(mode: str, from_input: Tensor, from_hidden: Tensor, memory: Tensor) ->
     return [cells.activate(mode.removeprefix("RNN_").lower(), from_input + from_hidden)]
 
 
-@rule("cudnn_lstm", ignore=("seed",))
+@rule("cudnn_lstm", lod="keeps", ignore=("seed",))
 def cudnn_lstm(
     x: Tensor,
     init_h: Tensor,

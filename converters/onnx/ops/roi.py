@@ -8,6 +8,7 @@ from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Tensor
 from modelio.converters.onnx.library import boxes as geometry
 from modelio.converters.onnx.library import lod
+from modelio.converters.onnx.lowering.lod_passage import Sequences
 from modelio.converters.onnx.lowering.rules import rule
 
 
@@ -20,12 +21,12 @@ def image_numbers(x: Tensor, boxes: Tensor, boxes_num: Tensor | None) -> Tensor:
     return g.narrow(lod.segment_ids(offsets), 0, 0, regions)
 
 
-@rule("legacy.counts_from_offsets")
+@rule("legacy.counts_from_offsets", lod="keeps")
 def counts_from_offsets(x: Tensor) -> Tensor:
     return g.cast(lod.lengths(g.ints(x)), "int32")
 
 
-@rule("roi_align")
+@rule("roi_align", lod="keeps", needs=Sequences("boxes", unless_given="boxes_num"))
 def roi_align(
     x: Tensor,
     boxes: Tensor,
@@ -72,11 +73,11 @@ def _each_region(boxes: Tensor, sizes: list[g.Size], pool: Callable[[Tensor], Te
     return g.reshape(pooled, [regions, *sizes])
 
 
-@rule("roi_pool")
+@rule("roi_pool", lod="keeps", needs=Sequences("boxes", unless_given="boxes_num"))
 def roi_pool(
     x: Tensor, boxes: Tensor, boxes_num: Tensor | None, *, pooled_height: int, pooled_width: int, spatial_scale: float
 ) -> tuple[Tensor, Tensor]:
-    images, channels, height, width = g.dims(x)
+    images, channels, height, width = g.dims(x, rank=4)
     corners = g.cast(geometry.round_away(boxes * spatial_scale), "float32") + [0, 0, 1, 1]
     edges = _bin_edges(corners, (pooled_height, pooled_width), 1)
     down, across = (_whole_bins(steps, size, start) for (start, steps), size in zip(edges, (height, width)))
@@ -115,7 +116,7 @@ def _crop(x: Tensor, image: Tensor, region: Tensor, weights: list[Tensor]) -> li
     return [g.op("Slice", x, g.ints(starts), g.ints(ends), [0, 2, 3]), *kept]
 
 
-@rule("psroi_pool")
+@rule("psroi_pool", lod="keeps", needs=Sequences("boxes", unless_given="boxes_num"))
 def psroi_pool(
     x: Tensor,
     boxes: Tensor,
@@ -142,7 +143,7 @@ def psroi_pool(
     return _each_region(boxes, [*sizes], pool)
 
 
-@rule("legacy.prroi_pool")
+@rule("legacy.prroi_pool", lod="keeps")
 def prroi_pool(
     x: Tensor,
     rois: Tensor,

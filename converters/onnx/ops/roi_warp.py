@@ -30,7 +30,7 @@ def _bilinear(x: Tensor, planes: Tensor, down: Tensor, across: Tensor) -> Tensor
 
 
 def _within(x: Tensor, down: Tensor, across: Tensor, slack: float) -> Tensor:
-    height, width = (g.scalar(size, x.dtype) - (0.5 - slack) for size in g.dims(x)[2:])
+    height, width = (g.scalar(size, x.dtype) - (0.5 - slack) for size in g.dims(x, rank=4)[2:])
     return (g.minimum(down, across) >= -0.5 - slack) & (down <= height) & (across <= width)
 
 
@@ -38,7 +38,7 @@ def _first_planes(x: Tensor, rois: Tensor) -> Tensor:
     return g.unsqueeze(image_numbers(x, rois, None) * g.dim(x, 1), 1, 2, 3)
 
 
-@rule("legacy.deformable_psroi_pooling")
+@rule("legacy.deformable_psroi_pooling", lod="keeps")
 def deformable_psroi_pooling(
     input: Tensor,
     rois: Tensor,
@@ -119,7 +119,7 @@ def _in_quadrangle(x: Tensor, y: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
     return g.unsqueeze(g.any_(on_level | on_slope, 1) | g.equal(geometry.count_true(crossings, 1) % 2, 1), 1)
 
 
-@rule("legacy.roi_perspective_transform")
+@rule("legacy.roi_perspective_transform", lod="keeps")
 def roi_perspective_transform(
     x: Tensor, rois: Tensor, *, spatial_scale: float, transformed_height: int, transformed_width: int
 ) -> tuple[Tensor, Tensor, Tensor]:

@@ -26,7 +26,7 @@ def _race(weights: Tensor, seed: int = 0) -> Tensor:
     return g.cast(weights, "float64") / randomness.exponential(g.shape(weights), seed, "float64")
 
 
-@rule("multinomial")
+@rule("multinomial", lod="keeps")
 def multinomial(x: Tensor, num_samples: Tensor, *, replacement: bool) -> Tensor:
     count = g.cast(num_samples, "int64")
     possible = g.reduce("Sum", g.cast(x > 0, "int64"), -1, keepdim=True)
@@ -40,13 +40,13 @@ def multinomial(x: Tensor, num_samples: Tensor, *, replacement: bool) -> Tensor:
     return _first_reaching(totals, marks)
 
 
-@rule("legacy.sampling_id")
+@rule("legacy.sampling_id", lod="drops")
 def sampling_id(x: Tensor, *, min: float, max: float, seed: int) -> Tensor:
     marks = randomness.uniform([g.dim(x, 0), 1], seed, dtype=x.dtype) * (max - min) + min
     return g.squeeze(_first_reaching(g.cumsum(x, 1), marks), 1)
 
 
-@rule("top_p_sampling")
+@rule("top_p_sampling", lod="keeps")
 def top_p_sampling(
     x: Tensor,
     ps: Tensor,
@@ -77,7 +77,7 @@ def _next_seed(seed: g.Size) -> Tensor:
     return randomness.below([1], 2**31 - 2, seed) + 1
 
 
-@rule("shuffle_batch", ignore=("seed",))  # it holds the generator's state, which each run overwrites
+@rule("shuffle_batch", lod="keeps", ignore=("seed",))  # it holds the generator's state, which each run overwrites
 def shuffle_batch(x: Tensor, *, startup_seed: int) -> tuple[Tensor, Tensor, Tensor]:
     """Row n, counted over all axes but the last, goes to the place that the second result gives for it."""
     rows = merge_axes(x, 0, x.rank - 1)
@@ -85,7 +85,7 @@ def shuffle_batch(x: Tensor, *, startup_seed: int) -> tuple[Tensor, Tensor, Tens
     return g.reshape(g.gather(rows, argsort(places)[1]), g.shape(x)), places, _next_seed(startup_seed)
 
 
-@rule("legacy.random_crop", ignore=("seed", "startup_seed"))
+@rule("legacy.random_crop", lod="keeps", ignore=("seed", "startup_seed"))
 def random_crop(x: Tensor, *, shape: list[int]) -> tuple[Tensor, Tensor]:
     """Crop the last axes, at a place of its own for each position along the first."""
     batch = g.dims(x)[: x.rank - len(shape)]
@@ -119,7 +119,7 @@ def _of_edges(values: Tensor | None, edges: Tensor) -> Tensor | None:
     return values and g.gather(g.reshape(values, [-1]), edges)
 
 
-@rule("graph_sample_neighbors", ignore=("perm_buffer", "flag_perm_buffer", "return_eids"))
+@rule("graph_sample_neighbors", lod="keeps", ignore=("perm_buffer", "flag_perm_buffer", "return_eids"))
 def sample_neighbors(
     row: Tensor, colptr: Tensor, x: Tensor, eids: Tensor | None, edge_weight: Tensor | None = None, *, sample_size: int
 ) -> tuple[Tensor | None, ...]:
@@ -127,14 +127,14 @@ def sample_neighbors(
     return _of_edges(row, edges), g.cast(counts, "int32"), _of_edges(eids, edges)
 
 
-@rule("weighted_sample_neighbors", ignore=("return_eids",))
+@rule("weighted_sample_neighbors", lod="keeps", ignore=("return_eids",))
 def weighted_sample_neighbors(
     row: Tensor, colptr: Tensor, edge_weight: Tensor, input_nodes: Tensor, eids: Tensor | None, *, sample_size: int
 ) -> tuple[Tensor | None, ...]:
     return sample_neighbors(row, colptr, input_nodes, eids, edge_weight, sample_size=sample_size)
 
 
-@rule("graph_khop_sampler", ignore=("return_eids",))
+@rule("graph_khop_sampler", lod="keeps", ignore=("return_eids",))
 def khop_sampler(
     row: Tensor, colptr: Tensor, x: Tensor, eids: Tensor | None, *, sample_sizes: list[int]
 ) -> tuple[Tensor | None, ...]:
@@ -158,7 +158,7 @@ def khop_sampler(
     return g.unsqueeze(sources, 1), g.unsqueeze(targets, 1), nodes, of_x, _of_edges(eids, g.concat(edges, 0))
 
 
-@rule("tdm_sampler")
+@rule("tdm_sampler", lod="keeps")
 def tdm_sampler(
     x: Tensor,
     travel: Tensor,
@@ -177,10 +177,12 @@ def tdm_sampler(
         positive, members = g.narrow(paths, 1, n, n + 1), g.narrow(g.ints(layer), 0, *layer_offset[n : n + 2])
         is_own = g.equal(members, positive)
         keys = g.where(is_own, -1, randomness.uniform(g.shape(is_own), seed, stream=n))
-        drawn = g.concat([positive] * output_positive + [g.gather(members, topk(keys, count)[1])], 1)
+        drawn = g.gather(members, topk(keys, count)[1])
+        if output_positive:
+            drawn = g.concat([positive, drawn], 1)
         mask = g.expand(g.cast(~g.equal(positive, 0), "int64"), g.shape(drawn))
         nodes.append(drawn * mask)
-        labels.append(mask * g.const([1] * output_positive + [0] * count))
+        labels.append(mask * g.const([1] + [0] * count if output_positive else [0] * count))
         masks.append(mask)
     return tuple(g.cast(g.concat(parts, 1), dtypes.FROM_DESC[dtype]) for parts in (nodes, labels, masks))
 
@@ -198,7 +200,7 @@ def _log_uniform_samples(labels: Tensor, classes: g.Size, count: int, seed: int)
     return samples, g.where(tries > count, 1 - g.op("Pow", 1 - chance, tries), chance * count)
 
 
-@rule("legacy.sample_logits", ignore=("uniq",))  # Paddle's draws are distinct either way
+@rule("legacy.sample_logits", lod="keeps", ignore=("uniq",))  # Paddle's draws are distinct either way
 def sample_logits(
     logits: Tensor,
     labels: Tensor,

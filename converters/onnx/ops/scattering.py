@@ -47,7 +47,7 @@ def _scatter_at(x: Tensor, coordinates: Sequence[Tensor], values: Tensor, reduct
     return g.reshape(written, sizes)
 
 
-@rule("scatter")
+@rule("scatter", lod="drops")
 def scatter(x: Tensor, index: Tensor, updates: Tensor, *, overwrite: bool) -> Tensor:
     """Without `overwrite`, the rows named become the sums of their updates."""
     rows = g.unsqueeze(updates, 0) if updates.rank < x.rank else updates
@@ -59,7 +59,7 @@ def scatter(x: Tensor, index: Tensor, updates: Tensor, *, overwrite: bool) -> Te
     return scatter_slices(scatter_slices(x, index, g.full_like(rows, 0)), index, rows, 0, "add")
 
 
-@rule("scatter_nd_add")
+@rule("scatter_nd_add", lod="drops")
 def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
     depth = index.dims[-1]
     if depth is None:
@@ -69,12 +69,12 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
     return _scatter_at(x, [g.gather(index, n, -1) for n in range(depth)], updates, "add")
 
 
-@rule("index_add")
+@rule("index_add", lod="keeps")
 def index_add(x: Tensor, index: Tensor, add_value: Tensor, *, axis: int) -> Tensor:
     return scatter_slices(x, g.reshape(index, [-1]), add_value, g.axis_of(x, axis), "add")
 
 
-@rule("index_put")
+@rule("index_put", lod="keeps")
 def index_put(x: Tensor, indices: list[Tensor], value: Tensor, *, accumulate: bool) -> Tensor:
     coordinates = []
     for index in indices:
@@ -115,7 +115,7 @@ def _terms(arr: Tensor, indices: Tensor, axis: int, include_self: bool) -> Tenso
     return g.cast(g.maximum(scatter_elements(own, indices, given, axis, "add"), 1), arr.dtype)
 
 
-@rule("put_along_axis")
+@rule("put_along_axis", lod="keeps")
 def put_along_axis(
     arr: Tensor, indices: Tensor, values: Tensor, *, axis: int, reduce: Reduce, include_self: bool
 ) -> Tensor:
@@ -126,7 +126,7 @@ def put_along_axis(
     return result / terms if dtypes.is_float(arr.dtype) else result // terms
 
 
-@rule("legacy.put_along_axis")
+@rule("legacy.put_along_axis", lod="keeps")
 def put_truncated_mean(
     input: Tensor, index: Tensor, value: Tensor, *, axis: int, reduce: Literal["mean"], include_self: bool
 ) -> Tensor:

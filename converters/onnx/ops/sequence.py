@@ -9,12 +9,13 @@ import numpy as np
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Tensor
 from modelio.converters.onnx.library import lod
+from modelio.converters.onnx.lowering.lod_passage import Own, Sequences
 from modelio.converters.onnx.lowering.rules import rule
 
 PoolType = Literal["SUM", "AVERAGE", "SQRT", "MAX", "FIRST", "LAST"]
 
 
-@rule("sequence_mask")
+@rule("sequence_mask", lod="own")
 def sequence_mask(x: Tensor, max_len: Tensor, *, out_dtype: str) -> Tensor:
     limit = g.scalar(max_len, "int64")
     if limit.const is None or limit.const < 0:
@@ -23,7 +24,7 @@ def sequence_mask(x: Tensor, max_len: Tensor, *, out_dtype: str) -> Tensor:
     return g.cast(g.arange(limit, dtype=x.dtype) < g.unsqueeze(x, -1), out_dtype)
 
 
-@rule("sequence_pool")
+@rule("sequence_pool", lod=Own(("x",), lost_levels=1), needs=Sequences("x"))
 def sequence_pool(x: Tensor, *, pooltype: PoolType, pad_value: float) -> Tensor:
     level = lod.checked_offsets(x)
     sizes = lod.per_row(lod.lengths(level), x)
@@ -38,13 +39,13 @@ def sequence_pool(x: Tensor, *, pooltype: PoolType, pad_value: float) -> Tensor:
     return g.alias(g.where(sizes > 0, out, g.const(pad_value, x.dtype)), x.lod[:-1])
 
 
-@rule("fusion_seqpool_concat")
+@rule("fusion_seqpool_concat", lod="own", needs=Sequences("x"))
 def fusion_seqpool_concat(x: list[Tensor], *, pooltype: PoolType, axis: Literal[1]) -> Tensor:
     out = g.concat([sequence_pool(part, pooltype=pooltype, pad_value=0.0) for part in x], axis)
     return lod.with_levels(g.alias(out), 1)
 
 
-@rule("legacy.fused_embedding_seq_pool")
+@rule("legacy.fused_embedding_seq_pool", lod="own", needs=Sequences("ids"))
 def fused_embedding_seq_pool(w: Tensor, ids: Tensor, *, combiner: Literal["sum"], padding_idx: int) -> Tensor:  # noqa: ARG001
     rows = g.gather(w, g.guard(ids, ids >= 0, "an id is negative"))
     if padding_idx != -1:
@@ -52,7 +53,7 @@ def fused_embedding_seq_pool(w: Tensor, ids: Tensor, *, combiner: Literal["sum"]
     return lod.reduce_rows(g.op("Flatten", rows), lod.checked_offsets(ids), "add")
 
 
-@rule("sequence_softmax")
+@rule("sequence_softmax", lod="keeps", needs=Sequences("x"))
 def sequence_softmax(x: Tensor) -> Tensor:
     level = lod.checked_offsets(x)
     sequence = lod.segment_ids(level)
@@ -73,7 +74,7 @@ def _windows(x: Tensor, first: int, count: int, fill: int = 0) -> Tensor:
     return g.gather(lod.with_spare_row(x, fill), g.where((rows >= start) & (rows < end), rows, -1))
 
 
-@rule("sequence_conv")
+@rule("sequence_conv", lod="keeps", needs=Sequences("x"))
 def sequence_conv(
     x: Tensor,
     padding_data: Tensor | None,
@@ -93,7 +94,7 @@ def sequence_conv(
     return g.op("Flatten", g.gather(g.concat([x, padding_data], 0), rows)) @ filter
 
 
-@rule("fusion_seqconv_eltadd_relu")
+@rule("fusion_seqconv_eltadd_relu", lod="keeps", needs=Sequences("x"))
 def fusion_seqconv_eltadd_relu(
     x: Tensor,
     filter: Tensor,
@@ -112,7 +113,7 @@ def _fixed(size: g.Size) -> int:
     return size
 
 
-@rule("row_conv")
+@rule("row_conv", lod="keeps", needs=Sequences("x", unless_rank=3))
 def row_conv(x: Tensor, filter: Tensor) -> Tensor:
     """Each step is a weighted sum of itself and those that follow. A 3-D input is a padded batch."""
     context = _fixed(g.dim(filter, 0))
@@ -122,19 +123,21 @@ def row_conv(x: Tensor, filter: Tensor) -> Tensor:
     return g.reduce("Sum", g.gather(g.pad(x, {1: (0, context - 1)}), steps, 1) * filter, 2)
 
 
-@rule("legacy.sequence_enumerate", ignore=("@all_kernels_must_compute_runtime_shape@",))
+@rule(
+    "legacy.sequence_enumerate", lod="keeps", needs=Sequences("x"), ignore=("@all_kernels_must_compute_runtime_shape@",)
+)
 def sequence_enumerate(x: Tensor, *, win_size: int, pad_value: int) -> Tensor:
     return g.op("Flatten", _windows(x, 0, win_size, pad_value))
 
 
-@rule("legacy.sequence_erase")
+@rule("legacy.sequence_erase", lod="keeps", needs=Sequences("x"))
 def sequence_erase(x: Tensor, *, tokens: list[int]) -> Tensor:
     erased = g.any_(g.equal(g.reshape(x, [-1, 1]), g.const(tokens, x.dtype)), 1)
     out, level = lod.keep_rows(x, lod.checked_offsets(x), ~erased)
     return g.alias(out, [*x.lod[:-1], level])
 
 
-@rule("legacy.sequence_concat")
+@rule("legacy.sequence_concat", lod="keeps", needs=Sequences("x"))
 def sequence_concat(x: list[Tensor]) -> Tensor:
     sizes = g.stack([lod.lengths(lod.checked_offsets(part)) for part in x], 1)
     bases = g.cumsum(g.ints([g.dim(part, 0) for part in x]), exclusive=True)
@@ -149,7 +152,7 @@ def _one_each(level: Tensor, count: g.Size) -> Tensor:
     )
 
 
-@rule("sequence_expand")
+@rule("sequence_expand", lod=Own(("x",)), needs=Sequences("y"))
 def sequence_expand(x: Tensor, y: Tensor, *, ref_level: int) -> Tensor:
     """Repeat each sequence of x, or each row if it has none, as often as y's sequence is long."""
     lod.offsets(y)
@@ -159,12 +162,12 @@ def sequence_expand(x: Tensor, y: Tensor, *, ref_level: int) -> Tensor:
     return lod.take(x, x.lod, lod.segment_ids(level))
 
 
-@rule("legacy.sequence_expand_as")
+@rule("legacy.sequence_expand_as", lod="own", needs=Sequences("y"))
 def sequence_expand_as(x: Tensor, y: Tensor) -> Tensor:
     return g.alias(g.gather(x, lod.segment_ids(_one_each(lod.offsets(y), g.dim(x, 0)))), y.lod)
 
 
-@rule("legacy.sequence_pad")
+@rule("legacy.sequence_pad", lod="own", needs=Sequences("x"))
 def sequence_pad(x: Tensor, pad_value: Tensor, *, padded_length: int) -> tuple[Tensor, Tensor]:
     level = lod.checked_offsets(x)
     sizes = lod.lengths(level)
@@ -175,7 +178,7 @@ def sequence_pad(x: Tensor, pad_value: Tensor, *, padded_length: int) -> tuple[T
     return g.gather(lod.with_spare_row(x, pad_value), rows), sizes
 
 
-@rule("legacy.unzip")
+@rule("legacy.unzip", lod="keeps")
 def unzip(x: Tensor, lod: Tensor, *, len: int) -> Tensor:
     """A row of `len` values for each run of x, cut short or filled with zeros."""
     level, step = g.ints(lod), g.arange(len)
@@ -184,29 +187,29 @@ def unzip(x: Tensor, lod: Tensor, *, len: int) -> Tensor:
     return g.gather(g.concat([g.reshape(x, [-1]), g.const([0], x.dtype)], 0), places)
 
 
-@rule("legacy.sequence_unpad")
+@rule("legacy.sequence_unpad", lod="own")
 def sequence_unpad(x: Tensor, length: Tensor) -> Tensor:
-    batch, steps, *rest = g.dims(x)
+    batch, steps, *rest = g.dims(x, least=2)
     sizes = g.ints(length)
     sizes = g.guard(sizes, (sizes >= 0) & (sizes <= steps), "a length is negative or exceeds the padded length")
     rows, level = lod.ranges(g.arange(batch) * steps, sizes)
     return g.alias(g.gather(g.reshape(x, [batch * steps, *(rest or [1])]), rows), [level])
 
 
-@rule("legacy.sequence_reshape")
+@rule("legacy.sequence_reshape", lod="keeps", needs=Sequences("x"))
 def sequence_reshape(x: Tensor, *, new_dim: int) -> Tensor:
     ends = lod.checked_offsets(x) * g.dim(x, 1)
     ends = g.guard(ends, g.equal(ends % new_dim, 0), f"a sequence's size is not a multiple of new_dim={new_dim}")
     return g.alias(g.reshape(x, [g.gather(ends, -1) / new_dim, new_dim]), [ends / new_dim])
 
 
-@rule("legacy.sequence_reverse")
+@rule("legacy.sequence_reverse", lod="keeps", needs=Sequences("x"))
 def sequence_reverse(x: Tensor) -> Tensor:
     level = lod.checked_offsets(x)
     return g.gather(x, g.gather(level, lod.segment_ids(level) + 1) - 1 - lod.positions(level))
 
 
-@rule("legacy.sequence_slice")
+@rule("legacy.sequence_slice", lod="keeps", needs=Sequences("x"))
 def sequence_slice(x: Tensor, offset: Tensor, length: Tensor) -> Tensor:
     level, first, sizes = lod.checked_offsets(x), g.ints(offset), g.ints(length)
     inside = (first >= 0) & (sizes >= 0) & (first + sizes <= lod.lengths(level))
@@ -214,7 +217,7 @@ def sequence_slice(x: Tensor, offset: Tensor, length: Tensor) -> Tensor:
     return g.alias(g.gather(x, rows), [level])
 
 
-@rule("legacy.sequence_scatter")
+@rule("legacy.sequence_scatter", lod="own", needs=Sequences("ids"))
 def sequence_scatter(x: Tensor, ids: Tensor, updates: Tensor) -> Tensor:
     """Sequence n of `updates` is added to row n of x, at the columns `ids`."""
     width, columns = g.product(g.dims(x)[1:]), g.ints(ids)
@@ -224,7 +227,7 @@ def sequence_scatter(x: Tensor, ids: Tensor, updates: Tensor) -> Tensor:
     return g.reshape(flat, g.dims(x))
 
 
-@rule("lod_reset")
+@rule("lod_reset", lod=Own(("y",), only_if_not="int32"))
 def lod_reset(x: Tensor, y: Tensor | None, *, target_lod: list[int], append: bool) -> Tensor:
     """The new LoD is y's, else y's values, else `target_lod`."""
     if y is None and len(target_lod) < 2:

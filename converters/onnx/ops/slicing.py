@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.folding import items_of
 from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.lowering.lod_passage import Keeps
 from modelio.converters.onnx.lowering.rules import rule
 
 _UNBOUNDED = 2**31 - 1  # how Paddle saves an open end
@@ -24,8 +26,8 @@ class Span(NamedTuple):
     step: g.Size
 
     def covers(self, x: Tensor) -> bool:
-        size = None if x.shape is None else x.shape[self.axis]
-        reach = _UNBOUNDED if size is None else size
+        size = g.dim(x, self.axis)
+        reach = _UNBOUNDED if isinstance(size, Tensor) else size
         return self.start == 0 and self.step == 1 and isinstance(self.end, int) and self.end >= reach
 
 
@@ -48,7 +50,7 @@ def _spans(x: Tensor, axes: Sequence[int], starts: Tensor, ends: Tensor, steps: 
     if not axes:
         return []
     axes = axes if x.shape is None else [g.axis_of(x, axis) for axis in axes]
-    bounds = zip(axes, entries(starts), entries(ends), entries(steps) if steps else [1] * len(axes), strict=True)
+    bounds = g.in_step(axes, entries(starts), entries(ends), entries(steps) if steps else [1] * len(axes))
     return [_span(x, *each) for each in bounds]
 
 
@@ -60,7 +62,7 @@ def _cut(x: Tensor, spans: Sequence[Span]) -> Tensor:
     return g.op("Slice", x, starts, ends, axes, steps)
 
 
-@rule("slice", ignore=("infer_flags",))
+@rule("slice", lod=Keeps(unless_along="axes"), ignore=("infer_flags",))
 def slice_(input: Tensor, starts: Tensor, ends: Tensor, *, axes: list[int], decrease_axis: list[int]) -> Tensor:
     spans = _spans(input, axes, starts, ends, None)
     dropped = {axis if input.shape is None else g.axis_of(input, axis) for axis in decrease_axis}
@@ -76,12 +78,12 @@ def slice_(input: Tensor, starts: Tensor, ends: Tensor, *, axes: list[int], decr
     return x
 
 
-@rule("strided_slice")
+@rule("strided_slice", lod=Keeps(unless_along="axes"))
 def strided_slice(x: Tensor, starts: Tensor, ends: Tensor, strides: Tensor, *, axes: list[int]) -> Tensor:
     return _cut(x, _spans(x, axes, starts, ends, strides))
 
 
-@rule("legacy.slice_ends")
+@rule("legacy.slice_ends", lod="keeps")
 def legacy_slice_ends(
     x: Tensor,
     starts: g.Sizes,
@@ -107,7 +109,7 @@ def legacy_slice_ends(
     return g.where(wraps, g.const(g.END), last)
 
 
-@rule("legacy.slice_starts")
+@rule("legacy.slice_starts", lod="keeps")
 def legacy_slice_starts(x: Tensor, starts: g.Sizes, ends: g.Sizes, steps: g.Sizes, *, axes: list[int]) -> Tensor:
     """The starts of a 1.x slice, for Python's meaning. Going backward, it counts its steps from the end."""
     sizes, step = g.ints([g.dim(x, axis) for axis in axes]), g.ints(steps)
@@ -128,10 +130,11 @@ def _write(x: Tensor, spans: Sequence[Span], part: Tensor) -> Tensor:
         return g.op("ScatterElements", x, indices, part, axis=axis)
     before = [] if span.start == 0 else [g.narrow(x, axis, 0, span.start)]
     after = g.narrow(x, axis, sum(g.dim(piece, axis) for piece in [*before, part]))
-    return g.assume(g.concat([*before, part] + [after] * (after.dims[axis] != 0), axis), x.dims)
+    pieces = [*before, part] if after.dims[axis] == 0 else [*before, part, after]
+    return g.assume(g.concat(pieces, axis), x.dims)
 
 
-@rule("set_value_with_tensor")
+@rule("set_value_with_tensor", lod="keeps")
 def set_value_with_tensor(
     x: Tensor,
     values: Tensor,
@@ -147,7 +150,9 @@ def set_value_with_tensor(
     sizes = g.dims(_cut(x, spans))
     seen: list[g.Size] = []  # the shape of x[...] as the user indexed it
     for axis, size in enumerate(sizes):
-        seen += [1] * none_axes.count(axis) + [size] * (axis not in decrease_axes)
+        seen += [1] * none_axes.count(axis)
+        if axis not in decrease_axes:
+            seen.append(size)
     seen += [1] * sum(axis >= x.rank for axis in none_axes)
     kept = [1 if axis in decrease_axes else size for axis, size in enumerate(sizes)]
     part = g.reshape(g.expand(g.cast(values, x.dtype), seen), kept)
@@ -156,7 +161,7 @@ def set_value_with_tensor(
     return _write(x, [span for span in spans if not span.covers(x)], part)
 
 
-@rule("set_value")
+@rule("set_value", lod="keeps")
 def set_value(
     x: Tensor,
     starts: Tensor,
@@ -169,13 +174,15 @@ def set_value(
     shape: list[int],
     values: list[Any],
 ) -> Tensor:
+    if len(values) != 1:
+        g.require_length(math.prod(shape), values=values)
     value = g.const(np.reshape(values, shape if len(values) != 1 else []), x.dtype)
     return set_value_with_tensor(
         x, value, starts, ends, steps, axes=axes, decrease_axes=decrease_axes, none_axes=none_axes
     )
 
 
-@rule("crop")
+@rule("crop", lod="drops")
 def crop(x: Tensor, shape: Tensor, offsets: Tensor) -> Tensor:
     """A size of -1 reaches the end."""
     starts = g.full([x.rank], 0, "int64") if offsets.shape == (0,) else g.assume(offsets, [x.rank])
@@ -185,12 +192,12 @@ def crop(x: Tensor, shape: Tensor, offsets: Tensor) -> Tensor:
     return g.assume(cropped, [None if size == -1 else size for size in items_of(shape) or [None] * x.rank])
 
 
-@rule("pad")
+@rule("pad", lod=Keeps(neutral_start=("paddings", (0, 0))))
 def pad(x: Tensor, pad_value: Tensor, *, paddings: list[int]) -> Tensor:
     return g.pad(x, dict(enumerate(zip(paddings[::2], paddings[1::2]))), g.cast(pad_value, x.dtype))
 
 
-@rule("pad3d")
+@rule("pad3d", lod="keeps")
 def pad3d(
     x: Tensor,
     paddings: Tensor,
@@ -211,7 +218,7 @@ def pad3d(
     return x
 
 
-@rule("legacy.pad_constant_like")
+@rule("legacy.pad_constant_like", lod="keeps")
 def pad_constant_like(x: Tensor, y: Tensor, *, pad_value: float) -> Tensor:
     widths: dict[int, tuple[g.Size, g.Size]] = {n: (0, g.dim(x, n) - g.dim(y, n)) for n in range(x.rank)}
     return g.assume(g.pad(y, widths, g.const(pad_value, y.dtype)), x.dims)

@@ -9,6 +9,7 @@ import numpy as np
 
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.lowering.lod_passage import Keeps
 from modelio.converters.onnx.lowering.rules import rule
 from modelio.converters.onnx.ops.reshaping import along, merge_axes
 from modelio.converters.onnx.ops.scattering import scatter_elements
@@ -23,14 +24,14 @@ def arg_extreme(x: Tensor, axis: Tensor, *, keepdims: bool, flatten: bool, dtype
     if dtypes.is_float(x.dtype):  # Paddle passes over NaN
         x = g.where(g.op("IsNaN", x), -np.inf if onnx_op == "ArgMax" else np.inf, x)
     if flatten or not x.rank:
-        found = g.reshape(g.op(onnx_op, g.reshape(x, [-1]), axis=0, keepdims=0), [1] * (x.rank * keepdims))
+        found = g.reshape(g.op(onnx_op, g.reshape(x, [-1]), axis=0, keepdims=0), [1] * x.rank if keepdims else [])
     else:
         (found,) = along(axis, x.rank, lambda n: [g.op(onnx_op, x, axis=g.axis_of(x, n), keepdims=int(keepdims))])
     return g.cast(found, dtype or "int64")
 
 
-rule("argmax")(partial(arg_extreme, onnx_op="ArgMax"))
-rule("argmin")(partial(arg_extreme, onnx_op="ArgMin"))
+rule("argmax", lod="drops")(partial(arg_extreme, onnx_op="ArgMax"))
+rule("argmin", lod="drops")(partial(arg_extreme, onnx_op="ArgMin"))
 
 
 def _sort_key(x: Tensor) -> Tensor:
@@ -39,7 +40,7 @@ def _sort_key(x: Tensor) -> Tensor:
     return g.where(g.op("IsNaN", wide), np.inf, g.minimum(wide, float(np.finfo(wide.dtype).max)))
 
 
-@rule("topk", ignore=("sorted",))
+@rule("topk", lod=Keeps(every_result=True), ignore=("sorted",))
 def topk(x: Tensor, k: g.Size, *, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
     """Of equal elements, the earlier comes first."""
     if not x.rank:
@@ -57,18 +58,18 @@ def topk(x: Tensor, k: g.Size, *, axis: int = -1, largest: bool = True) -> tuple
     return g.exactly(g.assume(_take(x, order, axis), sizes), values, keeps), g.exactly(order, indices, keeps)
 
 
-@rule("argsort", ignore=("stable",))
+@rule("argsort", lod=Keeps(every_result=True), ignore=("stable",))
 def argsort(x: Tensor, *, axis: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
     return topk(x, g.dim(x, axis) if x.rank else 1, axis=axis, largest=descending)
 
 
-@rule("kthvalue")
+@rule("kthvalue", lod="keeps")
 def kthvalue(x: Tensor, *, k: int, axis: int, keepdim: bool) -> tuple[Tensor, ...]:
     smallest = topk(x, k, axis=axis, largest=False)
     return tuple(g.gather(part, [k - 1] if keepdim else k - 1, axis) for part in smallest) if x.rank else smallest
 
 
-@rule("mode")
+@rule("mode", lod="keeps")
 def mode(x: Tensor, *, axis: int, keepdim: bool) -> tuple[Tensor, ...]:
     """The smallest of the most frequent values, and where it last occurs."""
     if not x.rank:
@@ -107,11 +108,11 @@ def median(
     return (g.unsqueeze(value, *axes), g.unsqueeze(place, *axes)) if keepdim else (value, place)
 
 
-rule("median")(partial(median, skip_nan=False))
-rule("nanmedian")(partial(median, skip_nan=True))
+rule("median", lod="keeps")(partial(median, skip_nan=False))
+rule("nanmedian", lod="keeps")(partial(median, skip_nan=True))
 
 
-@rule("searchsorted")
+@rule("searchsorted", lod="keeps")
 def searchsorted(sorted_sequence: Tensor, values: Tensor, *, out_int32: bool, right: bool) -> Tensor:
     """A binary search. Paddle puts NaN and both infinities at the end."""
     size = g.dim(sorted_sequence, -1)

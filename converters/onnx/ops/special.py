@@ -112,15 +112,17 @@ _FORMULAS: dict[str, Callable[[Tensor], Tensor]] = {
     "i1": lambda x: _scaled_bessel(x, 1) * g.op("Exp", abs(x)),
 }
 for _name, _formula in _FORMULAS.items():
-    rule(_name)(partial(in_float64, formula=_formula))
+    rule(_name, lod="keeps")(partial(in_float64, formula=_formula))
 
 
-@rule("polygamma")
+@rule("polygamma", lod="keeps")
 def polygamma(x: Tensor, *, n: int) -> Tensor:
+    if n < 0:
+        g.refuse(f"n={n} is negative")
     return in_float64(x, formula=partial(_polygamma, n=n) if n else _digamma)
 
 
-@rule("gammaincc")
+@rule("gammaincc", lod="keeps")
 def gammaincc(x: Tensor, y: Tensor) -> Tensor:
     """A power series below the mode, and Legendre's continued fraction, summed from its tail, above it."""
     a, z = g.cast(x, "float64"), g.cast(y, "float64")

@@ -16,7 +16,7 @@ from modelio.model import dtypes
 def _positions(x: Tensor, sizes: Sequence[int], strides: Sequence[int], byte_offset: int) -> Tensor:
     """Where each element of a view lies in the flattened x."""
     positions = g.const(byte_offset // dtypes.to_numpy(x.dtype).itemsize)
-    for size, stride in zip(sizes, strides, strict=True):
+    for size, stride in g.in_step(sizes, strides):
         positions = g.unsqueeze(positions, -1) + g.arange(size) * stride
     return positions
 
@@ -33,24 +33,24 @@ def _indexed_positions(
     return view
 
 
-@rule("as_strided")
+@rule("as_strided", lod="keeps")
 def as_strided(input: Tensor, *, dims: list[int], stride: list[int], offset: int) -> Tensor:
     return g.gather(g.reshape(input, [-1]), _positions(input, dims, stride, offset))
 
 
-@rule("view_slice")
+@rule("view_slice", lod="keeps")
 def view_slice(input: Tensor, *, begin_idx: int, end_idx: int) -> Tensor:
     return g.narrow(input, 0, begin_idx, end_idx)
 
 
-@rule("tensor_unfold", "legacy.tensor_unfold")
+@rule("tensor_unfold", "legacy.tensor_unfold", lod="keeps")
 def tensor_unfold(input: Tensor, *, axis: int, size: int, step: int) -> Tensor:
     n = g.axis_of(input, axis)
     windows = g.unsqueeze(g.arange(0, g.dim(input, n) - size + 1, step), 1) + g.arange(size)
     return g.move_axis(g.gather(input, windows, n), n + 1, -1)
 
 
-@rule("index_elementwise_get", ignore=("accumulate", "is_combined"))  # they steer the gradient
+@rule("index_elementwise_get", lod="keeps", ignore=("accumulate", "is_combined"))  # they steer the gradient
 def index_elementwise_get(
     x: Tensor,
     index: list[Tensor],
@@ -65,7 +65,7 @@ def index_elementwise_get(
     return g.gather(g.reshape(x, [-1]), _indexed_positions(x, view, index, index_dims, index_stride))
 
 
-@rule("index_elementwise_put", "index_elementwise_put_with_tensor")
+@rule("index_elementwise_put", "index_elementwise_put_with_tensor", lod="keeps")
 def index_elementwise_put(
     x: Tensor,
     index: list[Tensor],

@@ -10,6 +10,7 @@ import numpy as np
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Tensor
 from modelio.converters.onnx.library import lod
+from modelio.converters.onnx.lowering.lod_passage import Sequences
 from modelio.converters.onnx.lowering.rules import rule
 
 
@@ -30,13 +31,13 @@ def _unpack(x: Tensor, channels: int, heights: Tensor, widths: Tensor, fill: flo
 
 
 def _pack(images: Tensor, heights: Tensor, widths: Tensor) -> Tensor:
-    _, channels, height, width = g.dims(images)
+    _, channels, height, width = g.dims(images, rank=4)
     inside = g.expand((g.unsqueeze(g.arange(height), 1) < heights) & (g.arange(width) < widths), g.shape(images))
     values = g.gather(g.reshape(images, [-1, 1]), g.true_indices(g.reshape(inside, [-1])))
     return g.alias(values, [lod.from_lengths(heights * widths * channels)])
 
 
-@rule("match_matrix_tensor")
+@rule("match_matrix_tensor", lod="keeps", needs=Sequences("x y"))
 def match_matrix_tensor(x: Tensor, y: Tensor, w: Tensor, *, dim_t: int) -> tuple[Tensor, Tensor]:
     projected = g.reshape(x @ g.op("Flatten", w), [g.dim(x, 0), dim_t, g.dim(w, 2)])
     left = g.transpose(lod.to_steps(projected, lod.checked_offsets(x)), [1, 2, 0, 3])
@@ -44,7 +45,7 @@ def match_matrix_tensor(x: Tensor, y: Tensor, w: Tensor, *, dim_t: int) -> tuple
     return _pack(left @ right, _sizes(x), _sizes(y)), g.reshape(projected, [-1, 1])
 
 
-@rule("legacy.var_conv_2d")
+@rule("legacy.var_conv_2d", lod="keeps", needs=Sequences("x row column"))
 def var_conv_2d(
     x: Tensor,
     row: Tensor,
@@ -69,7 +70,7 @@ def var_conv_2d(
     return _pack(out, (heights + stride_h - 1) / stride_h, (widths + stride_w - 1) / stride_w)
 
 
-@rule("legacy.sequence_topk_avg_pooling")
+@rule("legacy.sequence_topk_avg_pooling", lod="own", needs=Sequences("x row column"))
 def sequence_topk_avg_pooling(x: Tensor, row: Tensor, column: Tensor, *, topks: list[int], channel_num: int) -> Tensor:
     """For each image row, channel and k, the sum of the k largest values over k."""
     most = max(topks)
@@ -79,7 +80,7 @@ def sequence_topk_avg_pooling(x: Tensor, row: Tensor, column: Tensor, *, topks: 
     return g.alias(g.op("Flatten", lod.from_steps(g.transpose(means, [2, 0, 1, 3]), lod.offsets(row))), row.lod[-1:])
 
 
-@rule("legacy.filter_by_instag")
+@rule("legacy.filter_by_instag", lod="own", needs=Sequences("ins_tag"))
 def filter_by_instag(
     ins: Tensor, ins_tag: Tensor, filter_tag: Tensor, *, is_lod: bool, out_val_if_empty: int
 ) -> tuple[Tensor, Tensor, Tensor]:

@@ -47,34 +47,34 @@ def _logarithm(x: Tensor, base: int) -> Tensor:
 
 _REAL_FUNCTIONS = "Exp Log Sqrt Reciprocal Sigmoid Erf Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh"
 for _onnx_op in _REAL_FUNCTIONS.split():
-    rule(_onnx_op.lower())(partial(real_function, onnx_op=_onnx_op))
+    rule(_onnx_op.lower(), lod="keeps")(partial(real_function, onnx_op=_onnx_op))
 for _name, _onnx_op in {"floor": "Floor", "ceil": "Ceil", "rint": "Round"}.items():
-    rule(_name)(partial(rounding, onnx_op=_onnx_op))
+    rule(_name, lod="keeps")(partial(rounding, onnx_op=_onnx_op))
 for _name, _formula in _FORMULAS.items():
-    rule(_name)(partial(by_formula, formula=_formula))
+    rule(_name, lod="keeps")(partial(by_formula, formula=_formula))
 
 
-@rule("abs")
+@rule("abs", lod="keeps")
 def absolute(x: Tensor) -> Tensor:
     return abs(x)
 
 
-@rule("square")
+@rule("square", lod="keeps")
 def square(x: Tensor) -> Tensor:
     return x * x
 
 
-@rule("sign")
+@rule("sign", lod="keeps")
 def sign(x: Tensor) -> Tensor:
     return g.op("Sign", x)
 
 
-@rule("trunc")
+@rule("trunc", lod="keeps")
 def trunc(input: Tensor) -> Tensor:
     return numerics.trunc(input)
 
 
-@rule("round")
+@rule("round", lod="keeps")
 def round_half_even(x: Tensor, *, decimals: int) -> Tensor:
     if not decimals or not dtypes.is_float(x.dtype):
         return rounding(x, onnx_op="Round")
@@ -82,13 +82,13 @@ def round_half_even(x: Tensor, *, decimals: int) -> Tensor:
     return g.op("Round", x * unit) / unit if decimals > 0 else g.op("Round", x / unit) * unit
 
 
-@rule("angle")
+@rule("angle", lod="keeps")
 def angle(x: Tensor) -> Tensor:
     x = numerics.floating(x)
     return g.where(numerics.is_nan(x), x, numerics.select(x < 0, math.pi, 0, x.dtype))
 
 
-@rule("logit")
+@rule("logit", lod="keeps")
 def logit(x: Tensor, *, eps: float) -> Tensor:
     def formula(x: Tensor) -> Tensor:
         x = g.maximum(g.minimum(x, 1 - eps), eps) if eps else x

@@ -10,7 +10,7 @@ from modelio.converters.onnx.library.boxes import round_away
 from modelio.converters.onnx.lowering.rules import rule
 
 
-@rule("grid_sample")
+@rule("grid_sample", lod="keeps")
 def grid_sample(
     x: Tensor,
     grid: Tensor,
@@ -23,7 +23,7 @@ def grid_sample(
     return g.op("GridSample", x, grid, mode=kind, padding_mode=padding_mode, align_corners=int(align_corners))
 
 
-@rule("legacy.grid_sampler")
+@rule("legacy.grid_sampler", lod="keeps")
 def nearest_grid_sampler(
     x: Tensor,
     grid: Tensor,
@@ -48,7 +48,7 @@ def nearest_grid_sampler(
     return grid_sample(x, centers, mode=mode, padding_mode="zeros", align_corners=False)
 
 
-@rule("affine_grid")
+@rule("affine_grid", lod="keeps")
 def affine_grid(input: Tensor, output_shape: Tensor, *, align_corners: bool) -> Tensor:
     axes = input.dims[1] or g.dim(output_shape, 0) - 2
     if not isinstance(axes, int):
@@ -64,7 +64,7 @@ def affine_grid(input: Tensor, output_shape: Tensor, *, align_corners: bool) -> 
     return g.reshape(moved, [g.dim(input, 0), *sizes, axes])
 
 
-@rule("deformable_conv", ignore=("im2col_step",))
+@rule("deformable_conv", lod="keeps", ignore=("im2col_step",))
 def deformable_conv(
     x: Tensor,
     offset: Tensor,

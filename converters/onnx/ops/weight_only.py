@@ -37,11 +37,11 @@ def _unpacked(weight: Tensor, scale: Tensor, bits: int, arch: int, group_size: i
     return g.cast(matrix, "float32") * _per_row(scale, rows, group_size)
 
 
-@rule("weight_quantize")
+@rule("weight_quantize", lod="keeps")
 def weight_quantize(
     x: Tensor, *, algo: Literal["weight_only_int8", "weight_only_int4", "llm.int8"], arch: Arch, group_size: GroupSize
 ) -> tuple[Tensor, Tensor]:
-    bits, (rows, columns), wide = _BITS.get(algo, 8), g.dims(x), g.cast(x, "float32")
+    bits, (rows, columns), wide = _BITS.get(algo, 8), g.dims(x, rank=2), g.cast(x, "float32")
     largest = 2 ** (bits - 1) - 1
     groups = abs(wide) if group_size == -1 else g.reshape(abs(wide), [-1, group_size, columns])
     scale = g.cast(g.reduce("Max", groups, -2) / largest, "float32" if algo == "llm.int8" else x.dtype)
@@ -55,14 +55,14 @@ def weight_quantize(
     return g.cast(g.reshape((packed + 128) % 256 - 128, [-1, rows]), "int8"), scale
 
 
-@rule("weight_dequantize")
+@rule("weight_dequantize", lod="keeps")
 def weight_dequantize(
     x: Tensor, scale: Tensor, *, algo: Literal["weight_only_int8", "weight_only_int4"], group_size: GroupSize
 ) -> Tensor:
     return g.cast(_unpacked(x, scale, _BITS[algo], 80, group_size), scale.dtype)
 
 
-@rule("weight_only_linear")
+@rule("weight_only_linear", lod="keeps")
 def weight_only_linear(
     x: Tensor,
     weight: Tensor,
@@ -77,7 +77,7 @@ def weight_only_linear(
     return g.cast(add_bias(g.cast(x, "float32") @ matrix, bias), x.dtype)
 
 
-@rule("legacy.quant_linear")
+@rule("legacy.quant_linear", lod="keeps")
 def quant_linear(
     x: Tensor,
     w: Tensor,

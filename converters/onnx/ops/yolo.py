@@ -13,9 +13,15 @@ from modelio.converters.onnx.library.suppression import flat
 from modelio.converters.onnx.lowering.rules import rule
 
 
+def _anchor_sizes(anchors: list[int]) -> np.ndarray:
+    if len(anchors) % 2:
+        g.refuse(f"its {len(anchors)} anchor sizes are not pairs")
+    return np.array(anchors).reshape(-1, 2)
+
+
 def _by_anchor(x: Tensor, anchor_count: int, class_num: int) -> Tensor:
     """[images, anchors, cells, 5 + classes]."""
-    images, _, height, width = g.dims(x)
+    images, _, height, width = g.dims(x, rank=4)
     return g.transpose(g.reshape(x, [images, anchor_count, 5 + class_num, height * width]), [0, 1, 3, 2])
 
 
@@ -47,7 +53,7 @@ def yolo_box(
     iou_aware_factor: float = 0.5,
     square: bool,
 ) -> tuple[Tensor, Tensor]:
-    sizes = np.array(anchors).reshape(-1, 2)
+    sizes = _anchor_sizes(anchors)
     images, cells = g.dim(x, 0), g.dim(x, 2) * g.dim(x, 3)
     head = _by_anchor(g.narrow(x, 1, len(sizes)) if iou_aware else x, len(sizes), class_num)
     raw, objectness, classes = g.split(head, [4, 1, class_num], 3)
@@ -66,8 +72,8 @@ def yolo_box(
     return g.reshape(boxes, [images, cells * len(sizes), 4]), g.reshape(scores, [images, cells * len(sizes), class_num])
 
 
-rule("yolo_box")(partial(yolo_box, square=False))
-rule("legacy.yolo_box")(partial(yolo_box, square=True))
+rule("yolo_box", lod="keeps")(partial(yolo_box, square=False))
+rule("legacy.yolo_box", lod="keeps")(partial(yolo_box, square=True))
 
 
 def _cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
@@ -80,7 +86,7 @@ def _overlap(a: tuple[Tensor, Tensor], b: tuple[Tensor, Tensor]) -> Tensor:
     return common / union
 
 
-@rule("yolo_loss")
+@rule("yolo_loss", lod="keeps")
 def yolo_loss(
     x: Tensor,
     gt_box: Tensor,
@@ -95,8 +101,8 @@ def yolo_loss(
     use_label_smooth: bool,
     scale_x_y: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    sizes = np.array(anchors).reshape(-1, 2)
-    images, _, height, width = g.dims(x)
+    sizes = _anchor_sizes(anchors)
+    images, _, height, width = g.dims(x, rank=4)
     head = _by_anchor(x, len(anchor_mask), class_num)
     center, size = geometry.halves(gt_box)
     real = g.all_(size >= 1e-6, 2)

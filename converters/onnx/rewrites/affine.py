@@ -93,7 +93,7 @@ def _floats(values: np.ndarray, *shape: int) -> Tensor:
 
 
 def into_conv_before(node: Node, view: View) -> Tensor | None:
-    """conv(x) * s + b is one convolution, with which an activation can then fuse."""
+    """Conv(x, w, c) * s + b -> Conv(x, w * s, c * s + b), with which an activation can then fuse."""
     affine = chain_to(node, view)
     conv = view.maker(affine.x, "Conv", "ConvTranspose") if affine else None
     if not (affine and conv and (parts := fixed_conv(conv, view))):
@@ -114,7 +114,7 @@ def is_unpadded(conv: Node) -> bool:
 
 
 def into_conv_after(node: Node, view: View) -> Tensor | None:
-    """conv(x * s + b) is one convolution, unless padding would have to hold b."""
+    """Conv(x * s + b, w, c) -> Conv(x, w * s, c + sum(w * b)), unless padding would have to hold b."""
     parts = fixed_conv(node, view)
     affine = chain_of(parts[0], view) if parts else None
     if not (parts and affine) or (affine.shift.any() and not is_unpadded(node)):
@@ -137,7 +137,7 @@ def into_conv_after(node: Node, view: View) -> Tensor | None:
 
 
 def as_one_normalization(node: Node, view: View) -> Tensor | None:
-    """What remains becomes one BatchNormalization: one pass, and ONNX Runtime keeps it in its blocked layout."""
+    """x * s + b -> BatchNormalization(x, s, b, 0, 1): one pass, which ONNX Runtime keeps in its blocked layout."""
     affine = chain_to(node, view)
     if affine is None or affine.x.rank != 4 or not _follows_conv(affine.x):
         return None

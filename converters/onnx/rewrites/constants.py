@@ -8,6 +8,7 @@ from modelio.converters.onnx.rewrites.engine import View, operands
 
 
 def precompute(node: Node, view: View) -> Tensor | None:
+    """Conv(x, w * s) -> Conv(x, ws), where w and s are constants."""
     inputs, result = operands(node), node.outputs[0]
     size = folding.static_size(result.shape)
     if size is None or node.failure or not inputs or any(tensor.const is None for tensor in inputs):

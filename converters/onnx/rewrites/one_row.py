@@ -21,7 +21,9 @@ def _picked_row(node: Node) -> tuple[int, int] | None:
         return None
     if node.op == "Gather":
         return (node.attrs.get("axis", 0) % x.rank, settings[0][0]) if settings[0][0] in (0, -1) else None
-    (start,), (end,), (axis,), (step,) = settings + [[0], [1]][len(settings) - 2 :]
+    start, end, *optional = (setting[0] for setting in settings)
+    axis = optional[0] if optional else 0
+    step = optional[1] if len(optional) > 1 else 1
     is_one_row = step == 1 and ((start, end) == (0, 1) or (start == -1 and end >= 2**31 - 1))
     return (axis % x.rank, start) if is_one_row else None
 
@@ -48,6 +50,7 @@ def _operand_axes(node: Node, axis: int) -> dict[int, int] | None:
 
 
 def only_the_used_row(node: Node, view: View) -> Tensor | None:
+    """Gelu(x @ w + b)[:, 0] -> Gelu(x[:, :1] @ w + b)[:, 0], as far back as rows do not mix."""
     picked, source = _picked_row(node), operands(node)[0]
     if picked is None or source.dims[picked[0]] == 1 or source.node not in view.position:
         return None
