@@ -15,6 +15,7 @@ verb save digits digits.safetensors
 verb diff digits digits/model.json -i digits/seven.png
 verb split digits --parts 2 -o parts
 verb export digits -o digits.onnx
+verb quantize digits --weights-only -o small
 verb trace functions.py:centred -i x:N,4:float32 -o centred.json
 verb check functions.py:centred -i x:N,4:float32
 verb view digits -o digits.html

@@ -37,6 +37,7 @@ _HOMES = {
     "inference": "inference",
     "load": "formats",
     "load_state": "formats.checkpoints.files",
+    "quantize": "infer.quantize",
     "register_op": "converters.onnx.lowering.custom_ops",
     "save": "converters.retarget.saving",
     "save_state": "formats.checkpoints.files",
@@ -69,6 +70,7 @@ __all__ = [
     "inference",
     "load",
     "load_state",
+    "quantize",
     "register_op",
     "save",
     "save_state",
@@ -94,6 +96,7 @@ if TYPE_CHECKING:
     from modelio.infer.diff.comparison import diff
     from modelio.infer.executor import Executor
     from modelio.infer.predictor import Predictor
+    from modelio.infer.quantize import quantize
     from modelio.infer.tracing import check, to_static, trace
     from modelio.model.lod import LoDTensor
     from modelio.model.program import Program, TensorSpec

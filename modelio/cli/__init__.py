@@ -17,6 +17,7 @@ _VERBS = {
     "save": "Save a model or checkpoint, converted or edited.",
     "split": "Cut a model into parts that chain by name.",
     "export": "Export a model to ONNX.",
+    "quantize": "Make a model smaller and faster with int8, and measure the cost.",
     "run": "Run a model on arrays or images.",
     "trace": "Turn a dynamic-graph layer or a NumPy function into a model.",
     "check": "Find what would go wrong in tracing a layer.",

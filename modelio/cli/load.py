@@ -14,7 +14,6 @@ from modelio.cli.shared.output import echo_json, echo_table, format_shape, forma
 from modelio.errors import ModelioError
 from modelio.formats import atomic, load
 from modelio.formats.checkpoints.files import is_checkpoint, read_state
-from modelio.formats.reading import attach_weights, read_structure
 from modelio.formats.weights import MissingWeightsError
 from modelio.model.program import Program
 from modelio.state.tree import leaves, tensor_leaves
@@ -53,12 +52,11 @@ def command(
     elif checkpoint:
         _describe_checkpoint(model, as_json, everything=list_variables)
     else:
-        program = read_structure(model, weights_given=params is not None)
         describe = _list_variables if list_variables else _describe_model
         try:
-            attach_weights(program, params)
-        except MissingWeightsError:
-            describe(program, as_json)
+            program = load(model, params)
+        except MissingWeightsError as error:
+            describe(error.program, as_json)
             raise
         describe(_inference_part(program, outputs) if outputs else program, as_json)
 

@@ -19,7 +19,7 @@ from modelio.errors import FormatError, ModelioError
 from modelio.formats.checkpoints.files import is_checkpoint, read_state, save_state
 from modelio.formats.locate import as_path
 from modelio.formats.numpy_files import DAMAGE
-from modelio.formats.reading import attach_weights, file_errors, read_structure
+from modelio.formats.reading import file_errors, load
 from modelio.formats.weights import MissingWeightsError
 from modelio.model.program import Program
 from modelio.state import edit as state_edit
@@ -142,13 +142,12 @@ def command(source: Path, destination: Path, params: Path | None, force: bool, *
 
 
 def _load(source: Path, params: Path | None, edits: _Edits) -> Program:
-    program = read_structure(source, weights_given=params is not None)
     try:
-        attach_weights(program, params)
-    except MissingWeightsError:
+        return load(source, params)
+    except MissingWeightsError as error:
         if edits.weights is None:
             raise
-    return program
+        return error.program
 
 
 def _set_in_model(program: Program, edits: _Edits, changes: list[str]) -> Program:

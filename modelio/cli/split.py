@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -88,12 +89,13 @@ def _as_named_in(program: Program, names: tuple[str, ...]) -> tuple[str, ...]:
 
 def _write(pieces: list[Program], folder: Path, old: list[Path], force: bool) -> list[Path]:
     """Write all parts or none. Those of an earlier split go, or they would seem to belong to the chain."""
-    from modelio.formats import atomic, write_program
+    from modelio.formats import atomic, side_files, write_program
 
     names = [f"part_{number:0{len(str(len(pieces) - 1))}}" for number in range(len(pieces))]
     stale = [file for path in old for file in (path, *path.rglob("*")) if file.is_file()]
     programs = [piece.layout.program_file for piece in pieces]
-    with atomic.atomic_folder(folder, overwrite=force, programs=programs, stale=stale) as new:
+    review = functools.partial(side_files.review, folder=folder, names=pieces[0].side_files, overwrite=force)
+    with atomic.atomic_folder(folder, overwrite=force, programs=programs, stale=stale, review=review) as new:
         written = [write_program(piece, new / name) for piece, name in zip(pieces, names)]
     for path in old:
         if path.is_dir() and not any(path.iterdir()):

@@ -43,6 +43,12 @@ def _numbers(_context: click.Context, option: click.Parameter, text: str | None)
     return values
 
 
+def _columns(_context: click.Context, _option: click.Parameter, entries: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in entry for entry in entries):
+        raise click.BadParameter("give INPUT=COLUMN.")
+    return dict(entry.split("=", 1) for entry in entries)
+
+
 input_option = click.option(
     "--input", "-i", "inputs", multiple=True, metavar="[NAME=]FILE", help="A .npy, .npz or image file to feed."
 )
@@ -57,9 +63,21 @@ image_options = together(
     click.option("--channel-order", type=click.Choice(["rgb", "bgr"], case_sensitive=False), help="[default: rgb]"),
     click.option("--ignore-yml", is_flag=True, default=None, help="Do not follow the yml file beside the model."),
 )
+row_options = together(
+    click.option("--per-file", is_flag=True, help="Feed each file whole, as one row."),
+    click.option(
+        "--column",
+        "columns",
+        multiple=True,
+        callback=_columns,
+        metavar="INPUT=COLUMN",
+        help="The Parquet column to feed.",
+    ),
+)
+threads_option = click.option("--threads", type=click.IntRange(min=1), help="CPU threads.  [default: one per core]")
 device_options = together(
     click.option("--device", default="auto", show_default=True, metavar="D", help="auto, cpu, cuda or cuda:N."),
-    click.option("--threads", type=click.IntRange(min=1), help="CPU threads.  [default: one per core]"),
+    threads_option,
     click.option("--precision", type=click.Choice(["fp32", "fp16"]), default="fp32", help="fp16 is for CUDA."),
 )
 
