@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -24,7 +25,7 @@ _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _SUBFILE_TYPE, _BITS_PER_SAMPLE, _PHOTOMETRIC = 254, 258, 262  # TIFF tags
 _THUMBNAIL_OR_MASK = 0b101
 _OVERSHOOT = 0.05  # of the range; resampling leaves floats a little outside it
-_MAX_PAGES = 10_000
+_MAX_PAGES = 2000  # Pillow reaches a page through all that come before it
 
 
 def name_of(source: ImageSource) -> str:
@@ -32,9 +33,9 @@ def name_of(source: ImageSource) -> str:
 
 
 def page_count(path: Path) -> int:
-    """The pages of a TIFF file or the frames of an animation; 1 for any other image."""
+    """The pages of a TIFF file; 1 for any other image, even an animation."""
     with _opened(path) as image:
-        return len(_pages(image, path))
+        return len(_pages(image, path)) if image.format == "TIFF" else 1
 
 
 def read_pixels(source: ImageSource, channels: int = 3, page: int | None = None) -> np.ndarray:
@@ -65,11 +66,10 @@ def read_pixels(source: ImageSource, channels: int = 3, page: int | None = None)
 def _opened(path: Path) -> Iterator[Image]:
     from PIL import Image, UnidentifiedImageError
 
+    # Pillow warns from half our limit. catch_warnings is not safe in threads, and the caller's filters come first.
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, append=True)
     try:
-        with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),  # from half our limit
-            Image.open(path, formats=_FORMATS) as image,
-        ):
+        with Image.open(path, formats=_FORMATS) as image:
             yield image
     except FileNotFoundError:
         raise FormatError(f"{path} does not exist.") from None
@@ -97,21 +97,28 @@ def _too_large(name: str) -> FormatError:
     return FormatError(f"Cannot read {name}: the limit for an image is {MAX_IMAGE_PIXELS:,} pixels. Shrink or cut it.")
 
 
-def _pages(image: Image, path: Path) -> list[int]:
+def _pages(image: Image, path: Path) -> Sequence[int]:
     """The frames that are pages. A camera's previews and a scanner's thumbnails are not."""
     if image.format == "MPO" or not getattr(image, "is_animated", False):
         return [0]
     if image.format != "TIFF":
-        return list(range(getattr(image, "n_frames", 1)))
-    pages = []
-    for frame in range(_MAX_PAGES + 1):
-        try:
-            image.seek(frame)
-        except EOFError:
-            return pages or [0]
-        if not _tiff_tag(image, _SUBFILE_TYPE, 0) & _THUMBNAIL_OR_MASK:
-            pages.append(frame)
-    raise FormatError(f"{path} has more than {_MAX_PAGES:,} pages, which is the limit.")
+        return range(getattr(image, "n_frames", 1))
+    status = path.stat()
+    return _tiff_pages(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+@functools.lru_cache(maxsize=64)  # each page is read by opening the file anew
+def _tiff_pages(path: Path, _version: tuple[int, ...]) -> Sequence[int]:
+    pages: list[int] = []
+    with _opened(path) as image:
+        for frame in range(_MAX_PAGES + 1):
+            try:
+                image.seek(frame)
+            except EOFError:
+                return pages or [0]
+            if not _tiff_tag(image, _SUBFILE_TYPE, 0) & _THUMBNAIL_OR_MASK:
+                pages.append(frame)
+    raise FormatError(f"{path} has more than {_MAX_PAGES:,} pages, which is the limit. Split it.")
 
 
 def _tiff_tag(image: Image, tag: int, default: int) -> int:

@@ -49,8 +49,15 @@ def command(
     **image: Any,
 ) -> None:
     """Run MODEL and print a digest of each output, with the results that its yml file describes."""
-    from modelio.cli.shared.results import echo_json_lines, echo_text, optional_decoder, write_drawing
-    from modelio.formats import load
+    from modelio.cli.shared.results import (
+        decode,
+        echo_json_lines,
+        echo_text,
+        optional_decoder,
+        undecoded,
+        write_drawing,
+    )
+    from modelio.formats.reading import open_model
     from modelio.infer.data.output_files import write_outputs
     from modelio.infer.images.results import decoder_of
     from modelio.infer.predictor import Predictor
@@ -62,14 +69,14 @@ def command(
         )
     _check_destination(output, "--output", (".npz",), force)
     _check_destination(draw, "--draw", (".png", ".jpg", ".jpeg"), force)
-    program = load(model, params)
-    predictor = Predictor(program, device, threads, fetch=fetch or None, loss=loss, precision=precision)
+    opened = open_model(model, params)
+    predictor = Predictor(opened, device, threads, fetch=fetch or None, loss=loss, precision=precision)
     decoder = None
     if draw:
-        decoder = decoder_of(program, predictor.inputs)
+        decoder = decoder_of(opened, predictor.inputs)
     elif not wants_outputs:
-        decoder = optional_decoder(program, predictor.inputs, for_script=as_json)
-    feeder = lazy_feeder(predictor.inputs, program, **image)
+        decoder = optional_decoder(opened, predictor.inputs, for_script=as_json)
+    feeder = lazy_feeder(predictor.inputs, opened, **image)
     for fed in _each_page(inputs, predictor.inputs, feeder, page, only_one=bool(output or draw)):
         if fed.image is None and (draw or page is not None):
             raise click.UsageError(f"{'--draw' if draw else '--page'} needs an image file among the inputs.")
@@ -77,14 +84,13 @@ def command(
         outputs = {spec.name: value for spec, value in zip(predictor.outputs, values)}
         if output:
             write_outputs(outputs, output, force)
+        results = decode(decoder, values, fed.geometry, strict=as_json or bool(draw)) if decoder else []
         if draw and decoder and fed.image:
-            write_drawing(decoder, decoder(values, fed.geometry), fed.image, fed.page or 0, draw, force)
+            write_drawing(decoder, results[0], fed.image, fed.page or 0, draw, force)
         if as_json:
-            echo_json_lines(outputs, decoder, fed.geometry, fed.page)
+            echo_json_lines(results if decoder else [undecoded(outputs)], fed.page)
         else:
-            if fed.page is not None:
-                click.echo(f"page {fed.page}")
-            echo_text(outputs, decoder, fed.geometry)
+            echo_text(outputs, decoder, results, fed.page)
 
 
 def _check_destination(path: Path | None, option: str, endings: Sequence[str], force: bool) -> None:

@@ -35,9 +35,16 @@ def characters(yml: Yml) -> list[str]:
     if not isinstance(name, str):
         return []
     text = yml.text_beside(name)
-    if text is None:
-        raise FormatError(f"{yml.path} names the dictionary {name}. Put that file beside it.")
-    return _LINE_END.split(text.strip("\r\n"))
+    if text is None or not text.strip():
+        raise FormatError(f"{yml.path} names the dictionary {name}, which is absent or empty. Put that file beside it.")
+    entries = []
+    for number, line in enumerate(_LINE_END.split(text.strip("\r\n")), 1):
+        entry = line if line == " " else line.rstrip(" \t")  # one space is a character like any other
+        if not entry:
+            message = f"Line {number} of {name} is blank. It counts as a character, so remove it if it is not one."
+            warnings.warn(message, ModelioWarning, stacklevel=1)
+        entries.append(entry or line[:1])
+    return entries
 
 
 def metadata(program: Program) -> dict[str, str]:
@@ -87,8 +94,8 @@ def _listed(value: Any, yml: Yml, key: str) -> list[str]:
 def _from_file(name: str, delimiter: Any, yml: Yml) -> list[str]:
     """Lines of "number name", or one name a line."""
     text = yml.text_beside(name)
-    if text is None:
-        message = f"{yml.path} names the label file {name}, which is not beside it, so classes go by their numbers."
+    if text is None or not text.strip():
+        message = f"{yml.path} names the label file {name}, which is empty or not beside it, so classes have numbers."
         warnings.warn(message, ModelioWarning, stacklevel=1)
         return []
     lines = [line.strip() for line in _LINE_END.split(text) if line.strip()]

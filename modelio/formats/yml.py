@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import functools
 import re
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from modelio.errors import FormatError
-from modelio.formats.reading import file_errors
+from modelio.errors import FormatError, ModelioWarning
+from modelio.formats.side_files import MAX_BYTES, SETTINGS_NAMES
 
-SETTINGS_NAMES = tuple(
-    f"{stem}.{end}" for stem in ("inference", "infer_cfg", "deploy", "model") for end in ("yml", "yaml")
-)
-MAX_BYTES = 2**22
 _MAX_DEPTH = 32
+# YAML takes a key with a full-width colon, or beside a no-break or full-width space, for part of some other text.
+_MISTYPED_KEY = re.compile(
+    r"^ *(?:[\xa0\u3000][ \xa0\u3000]*\w+:|\w+(?:\uff1a|:[\xa0\u3000]))", re.MULTILINE | re.ASCII
+)
 # Where each toolkit lists its preprocessing steps.
 CLASSIFICATION_STEPS = ("PreProcess", "transform_ops")
 DETECTION_STEPS = ("Preprocess",)
@@ -30,6 +31,9 @@ class HasFiles(Protocol):
 
     @property
     def path(self) -> Path | None: ...
+
+    @property
+    def side_files(self) -> Mapping[str, bytes]: ...
 
 
 @dataclass(frozen=True)
@@ -63,36 +67,15 @@ class Yml:
 
     def text_beside(self, name: str) -> str | None:
         """A file that this one names. It is looked for beside the model only, wherever it once was."""
-        wanted = re.split(r"[\\/]", name)[-1]
-        matches = [found for found in self.files if found.lower() == wanted.lower()]
-        if not matches:
-            return None
-        found = wanted if wanted in matches else matches[0]
-        return _text(self.files[found], self.path.with_name(found))
+        name = re.split(r"[\\/]", name)[-1]
+        return _text(self.files[name], self.path.with_name(name)) if name in self.files else None
 
 
-def find_yml(program: HasFiles) -> Yml | None:
-    files = _side_files(program)
+def find_yml(model: HasFiles) -> Yml | None:
+    files = model.side_files
     names = {name.lower(): name for name in files}
-    folder = program.path.parent if program.path else Path()
+    folder = model.path.parent if model.path else Path()
     return next((Yml(folder / names[name], files) for name in SETTINGS_NAMES if name in names), None)
-
-
-def _side_files(program: HasFiles) -> dict[str, bytes]:
-    if program.path is None:
-        return {}
-    try:
-        paths = [path for path in program.path.parent.iterdir() if path.is_file()]
-    except OSError:  # a folder may allow reading its files but not listing them
-        paths = [path for name in SETTINGS_NAMES if (path := program.path.parent / name).is_file()]
-    files = {path.name: _start_of(path) for path in paths if path.name.lower() in SETTINGS_NAMES}
-    text = b"".join(files.values()).replace(b"\0", b"").decode(errors="replace").lower()
-    return files | {path.name: _start_of(path) for path in paths if path.name.lower() in text}
-
-
-def _start_of(path: Path) -> bytes:
-    with file_errors(path), open(path, "rb") as file:
-        return file.read(MAX_BYTES + 1)
 
 
 def section(content: Any, *keys: str) -> Any:
@@ -120,12 +103,19 @@ def _parse(data: bytes, path: Path) -> dict[str, Any]:
     import yaml
 
     text, loader = _text(data, path), _loader()
+    if mistyped := _MISTYPED_KEY.search(text):
+        line = text.count("\n", 0, mistyped.start()) + 1
+        raise FormatError(
+            f"{path}, line {line}: {ascii(mistyped[0].lstrip(' '))} needs a plain colon and plain spaces."
+        )
     try:
         _check_limits(text, path)
         content = yaml.load(text, loader)
     except yaml.YAMLError as error:
         raise FormatError(f"{path} is not valid YAML: {' '.join(str(error).split())[:300]}.") from None
-    if not isinstance(content, dict | None):
+    if content is None:
+        warnings.warn(f"{path} is empty, so the model has no settings.", ModelioWarning, stacklevel=1)
+    elif not isinstance(content, dict):
         raise FormatError(f"{path} does not hold a model's settings: it is not a YAML mapping.")
     return content or {}
 

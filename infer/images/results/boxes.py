@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import itertools
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from modelio.errors import ModelioWarning
 from modelio.infer.images.geometry import Geometry, Size
 from modelio.infer.images.results.classes import Thresholds
-from modelio.infer.images.results.decoder import Decoder, Result, finite, name_of
+from modelio.infer.images.results.decoder import Decoder, Place, Result, check_largest, finite, name_of, same_places
 from modelio.infer.images.settings import Setting
 from modelio.model.lod import LoDTensor
 
@@ -72,9 +70,7 @@ class Boxes(Decoder):
                 is_real &= ~self._is_whole_page(rows[kept, 0], corners, geometry.original)
             kept, corners = kept[is_real], corners[is_real]
         classes = rows[kept, 0].astype(int).tolist()
-        if self._names and max(classes, default=0) >= len(self._names):
-            message = f"The model found class {max(classes)} but has {len(self._names)} labels, so they may be wrong."
-            warnings.warn(message, ModelioWarning, stacklevel=1)
+        check_largest(self._names, max(classes, default=0))
         boxes = [
             {"cls_id": index, "label": name_of(index, self._names), "score": float(score), "coordinate": box}
             for index, score, box in zip(classes, rows[kept, 1], corners.tolist())
@@ -100,6 +96,15 @@ class Boxes(Decoder):
         is_image = np.array([name_of(int(index), self._names) == "image" for index in classes], bool)
         is_page = is_image & (share > (0.82 if size[1] > size[0] else 0.93))
         return np.zeros_like(is_page) if is_page.all() else is_page
+
+    def same_result(self, a: Result, b: Result) -> bool:
+        return same_places(self._places(a), self._places(b))
+
+    def _places(self, result: Result) -> list[Place]:
+        return [
+            (box["cls_id"], box["coordinate"], self._threshold.is_sure(box["cls_id"], box["score"]))
+            for box in result["boxes"]
+        ]
 
     def lines(self, result: Result) -> list[str]:
         return [

@@ -7,8 +7,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from modelio.infer.images.geometry import Geometry
-from modelio.infer.images.results.decoder import Decoder, MisfitError, Result, check_names, name_of
+from modelio.infer.images.results.decoder import SURE_MARGIN, Decoder, MisfitError, Result, check_names, name_of
 from modelio.infer.images.settings import Setting, length, number, numbers
+
+_LEAST_COSINE = 0.99
 
 
 class Classes(Decoder):
@@ -30,6 +32,9 @@ class Classes(Decoder):
     def _choose(self, scores: np.ndarray) -> np.ndarray:
         return np.argsort(scores, kind="stable")[::-1][: self._count]
 
+    def same_result(self, a: Result, b: Result) -> bool:
+        return bool(a["class_ids"][:1] == b["class_ids"][:1])
+
     def lines(self, result: Result) -> list[str]:
         pairs = [f"{name}: {score:.4g}" for name, score in zip(result["label_names"], result["scores"])]
         return ["labels " + ("  ".join(pairs) or "none")]
@@ -48,6 +53,13 @@ class MultiLabel(Classes):
         best = np.argsort(-scores, kind="stable")
         return best[self._threshold.passed(best, scores[best])]
 
+    def same_result(self, a: Result, b: Result) -> bool:
+        return self._sure(a) <= set(b["class_ids"]) and self._sure(b) <= set(a["class_ids"])
+
+    def _sure(self, result: Result) -> set[int]:
+        pairs = zip(result["class_ids"], result["scores"])
+        return {index for index, score in pairs if self._threshold.is_sure(index, score)}
+
 
 class Thresholds:
     """The score that each class must exceed."""
@@ -63,6 +75,9 @@ class Thresholds:
         else:
             self._default = number(setting)
 
+    def is_sure(self, index: int, score: float) -> bool:
+        return score > self._own.get(index, self._default) + SURE_MARGIN
+
     def passed(self, classes: np.ndarray, scores: np.ndarray) -> np.ndarray:
         return scores > np.array([self._own.get(int(index), self._default) for index in classes], scores.dtype)
 
@@ -73,6 +88,9 @@ class Feature(Decoder):
     def _decode(self, outputs: list[np.ndarray], _geometry: Geometry | None) -> Result:
         values = self._scores(outputs, 2)
         return {"feature": (values / (np.linalg.norm(values) or 1)).tolist()}
+
+    def same_result(self, a: Result, b: Result) -> bool:
+        return a == b or float(np.dot(a["feature"], b["feature"])) >= _LEAST_COSINE
 
     def lines(self, result: Result) -> list[str]:
         return [f"feature of {len(result['feature'])} values"]

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 # Under PaddleX's keys. Label maps and masks are arrays; all else is what JSON holds.
 Result: TypeAlias = dict[str, Any]
 EXTRA = "ocr"
+SURE_MARGIN = 0.05  # a score closer than this to its threshold may fall on either side of it
+_LEAST_OVERLAP = 0.7
 
 
 class MisfitError(ModelioError):
@@ -50,6 +52,10 @@ class Decoder(ABC):
     @abstractmethod
     def lines(self, result: Result) -> list[str]: ...
 
+    @abstractmethod
+    def same_result(self, a: Result, b: Result) -> bool:
+        """Whether two results for one image say the same to a user, scores aside."""
+
     def draw(self, result: Result, canvas: Canvas) -> None:
         canvas.caption(self.lines(result))
 
@@ -72,8 +78,36 @@ def finite(values: np.ndarray) -> np.ndarray:
     return values
 
 
+Place: TypeAlias = tuple[int, Sequence[Any], bool]  # a class, its corners, and whether it is well above the threshold
+
+
+def same_places(a: Sequence[Place], b: Sequence[Place]) -> bool:
+    """Whether each sure place on either side has one of its class on the other, that it mostly overlaps."""
+    return all(
+        any(kind == other_kind and _overlap(corners, others) >= _LEAST_OVERLAP for other_kind, others, _ in theirs)
+        for ours, theirs in ((a, b), (b, a))
+        for kind, corners, is_sure in ours
+        if is_sure
+    )
+
+
+def _overlap(a: Sequence[Any], b: Sequence[Any]) -> float:
+    """Intersection over union of the upright boxes around two sets of points."""
+    points = [np.reshape(corners, (-1, 2)) for corners in (a, b)]
+    lows, highs = np.array([each.min(0) for each in points]), np.array([each.max(0) for each in points])
+    shared = (highs.min(0) - lows.max(0)).clip(0).prod()
+    union = (highs - lows).prod(1).sum() - shared
+    return float(shared / union) if union else float(np.array_equal(*points))
+
+
 def name_of(number: int, names: Sequence[str]) -> str:
     return names[number] if 0 <= number < len(names) else str(number)
+
+
+def check_largest(names: Sequence[str], largest: int) -> None:
+    if names and largest >= len(names):
+        message = f"The model found class {largest} but has {len(names)} labels, so the labels may be wrong."
+        warnings.warn(message, ModelioWarning, stacklevel=1)
 
 
 def check_names(names: Sequence[str], classes: int) -> None:

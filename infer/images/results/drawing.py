@@ -5,6 +5,7 @@ from __future__ import annotations
 import colorsys
 import itertools
 import math
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -106,7 +107,7 @@ class Canvas:
 
     def _writable(self, text: str) -> tuple[str, Font]:
         """The text and a font that has its letters; failing that, the text with their codes."""
-        text = " ".join(text[:_LONGEST_TEXT].split())
+        text = re.sub(r"\s", " ", text[:_LONGEST_TEXT])
         if text.isascii():
             return text, self._fonts[0]
         if not self._has_wider_fonts:

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from modelio.infer.images.geometry import Geometry
-from modelio.infer.images.results.decoder import Decoder, Result, check_names, name_of
+from modelio.infer.images.results.decoder import Decoder, Result, check_largest, check_names, name_of
 
 if TYPE_CHECKING:
     from modelio.infer.images.results.drawing import Canvas
 
 _UNSEEN = -1  # the label of a pixel that preprocessing cut off
-_LEAST_SCORE_DRAWN = 0.2
+_LEAST_SCORE_SEEN = 0.2  # of a keypoint that is in the image
+_SAME_MAP = 0.99  # the share of the pixels that must agree
 # The limbs of COCO's 17 keypoints, as chains: face, arms and shoulders, legs and hips, and the two sides.
 _COCO_CHAINS = ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16), (5, 11), (6, 12))
 
@@ -26,6 +27,7 @@ class LabelMap(Decoder):
 
     def _decode(self, outputs: list[np.ndarray], geometry: Geometry | None) -> Result:
         labels = self._labels(outputs).astype("int32")
+        check_largest(self._names, int(labels.max()))
         if geometry:
             labels = _over_image(labels, geometry.resized(labels.shape))
         return {"pred": labels[None]}
@@ -42,6 +44,9 @@ class LabelMap(Decoder):
             raise self._misfit(outputs)
         check_names(self._names, len(scores))
         return scores.argmax(0)
+
+    def same_result(self, a: Result, b: Result) -> bool:
+        return a["pred"].shape == b["pred"].shape and bool(np.mean(a["pred"] == b["pred"]) >= _SAME_MAP)
 
     def lines(self, result: Result) -> list[str]:
         classes, counts = np.unique(result["pred"], return_counts=True)
@@ -79,13 +84,19 @@ class Keypoints(Decoder):
             points = geometry.resized(maps.shape[1:]).to_original(points)
         return {"kpts": [{"keypoints": np.column_stack([points, scores]).tolist(), "kpt_score": float(scores.mean())}]}
 
+    def same_result(self, a: Result, b: Result) -> bool:
+        """Within a pixel, for the keypoints that either has seen."""
+        ours, theirs = (np.array(result["kpts"][0]["keypoints"]) for result in (a, b))
+        seen = np.maximum(ours[:, 2], theirs[:, 2]) >= _LEAST_SCORE_SEEN
+        return bool((abs(ours - theirs)[seen, :2] <= 1).all())
+
     def lines(self, result: Result) -> list[str]:
         points = result["kpts"][0]["keypoints"]
         return [f"keypoint {index}: {score:.4g} at {x:.1f} {y:.1f}" for index, (x, y, score) in enumerate(points)]
 
     def draw(self, result: Result, canvas: Canvas) -> None:
         points = result["kpts"][0]["keypoints"]
-        shown = {index: (x, y) for index, (x, y, score) in enumerate(points) if score >= _LEAST_SCORE_DRAWN}
+        shown = {index: (x, y) for index, (x, y, score) in enumerate(points) if score >= _LEAST_SCORE_SEEN}
         for colour, chain in enumerate(_COCO_CHAINS if len(points) == 17 else ()):
             for start, end in zip(chain, chain[1:]):
                 if start in shown and end in shown:

@@ -14,7 +14,7 @@ import numpy as np
 
 from modelio.extras import needed
 from modelio.infer.images.geometry import Geometry
-from modelio.infer.images.results.decoder import EXTRA, Decoder, Result
+from modelio.infer.images.results.decoder import EXTRA, SURE_MARGIN, Decoder, Place, Result, same_places
 from modelio.infer.images.settings import Setting, choice, flag, length, number
 
 if TYPE_CHECKING:
@@ -82,6 +82,13 @@ class Outlines(Decoder):
         polygon = np.array(paths[0], "int32")  # any others are holes, such as the middle of a ring of text
         rectangle = _rectangle(polygon, _THINNEST_OUTLINE)
         return polygon if self._gives_polygons and rectangle is not None else rectangle
+
+    def same_result(self, a: Result, b: Result) -> bool:
+        return same_places(self._places(a), self._places(b))
+
+    def _places(self, result: Result) -> list[Place]:
+        sure = self._least_mean + SURE_MARGIN
+        return [(0, points, score > sure) for points, score in zip(result["dt_polys"], result["dt_scores"])]
 
     def lines(self, result: Result) -> list[str]:
         return [

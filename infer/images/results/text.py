@@ -9,7 +9,7 @@ import numpy as np
 
 from modelio.extras import needed
 from modelio.infer.images.geometry import Geometry
-from modelio.infer.images.results.decoder import EXTRA, Decoder, MisfitError, Result
+from modelio.infer.images.results.decoder import EXTRA, Decoder, MisfitError, Result, same_places
 from modelio.infer.images.settings import Setting, flag
 
 if TYPE_CHECKING:
@@ -45,6 +45,9 @@ class Text(Decoder):
         if self._right_to_left:  # the model reads from the left
             text = _bidi().get_display(text)
         return {"rec_text": text, "rec_score": float(scores[kept, best[kept]].mean()) if len(kept) else 0.0}
+
+    def same_result(self, a: Result, b: Result) -> bool:
+        return bool(a["rec_text"] == b["rec_text"])
 
     def lines(self, result: Result) -> list[str]:
         return [f"text {result['rec_text']}", f"confidence {result['rec_score']:.4g}"]
@@ -92,6 +95,10 @@ class Table(Decoder):
         if self._of_padded:
             size = geometry.fed[::-1] / np.min(geometry.fed[::-1] / size)
         return list((cells * np.tile(size, cells.shape[1] // 2)).astype(int).tolist())
+
+    def same_result(self, a: Result, b: Result) -> bool:
+        cells_a, cells_b = ([(0, cell, True) for cell in result["bbox"]] for result in (a, b))
+        return a["structure"] == b["structure"] and same_places(cells_a, cells_b)
 
     def lines(self, result: Result) -> list[str]:
         return [f"table of {len(result['bbox'])} cells: {result['structure_score']:.4g}", "".join(result["structure"])]

@@ -46,19 +46,22 @@ def _warn_undecoded(error: ModelioError) -> None:
     warnings.warn(f"The outputs are not decoded: {error}", ModelioWarning, stacklevel=1)
 
 
-def _results(decoder: Decoder, outputs: Mapping[str, Any], geometry: Geometry | None) -> list[Result]:
-    values = list(outputs.values())
-    return [decoder(values, geometry)] if geometry else [decoder(row) for row in decoder.each_row(values)]
-
-
-def echo_text(outputs: Mapping[str, Any], decoder: Decoder | None, geometry: Geometry | None) -> None:
-    """A digest of each output, and the results under the first."""
-    lines = []
+def decode(decoder: Decoder, values: Sequence[Any], geometry: Geometry | None, strict: bool) -> list[Result]:
+    """An image's result, or one for each row of a batch of arrays. Unless `strict`, a failure is a warning."""
     try:
-        if decoder:
-            lines = [line for result in _results(decoder, outputs, geometry) for line in decoder.lines(result)]
-    except ModelioError as error:  # the outputs stand without them
+        return [decoder(values, geometry)] if geometry else [decoder(row) for row in decoder.each_row(values)]
+    except ModelioError as error:
+        if strict:
+            raise
         _warn_undecoded(error)
+        return []
+
+
+def echo_text(outputs: Mapping[str, Any], decoder: Decoder | None, results: Sequence[Result], page: int | None) -> None:
+    """A digest of each output, and the results under the first."""
+    if page is not None:
+        click.echo(f"page {page}")
+    lines = [line for result in results for line in decoder.lines(result)] if decoder else []
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more; --json gives all"]
     for number, (name, output) in enumerate(outputs.items()):
@@ -67,16 +70,13 @@ def echo_text(outputs: Mapping[str, Any], decoder: Decoder | None, geometry: Geo
             click.echo(f"  {safe(line)}")
 
 
-def echo_json_lines(
-    outputs: Mapping[str, Any], decoder: Decoder | None, geometry: Geometry | None, page: int | None
-) -> None:
-    """One line for an image, or for each row of a batch of arrays."""
-    place = {} if page is None else {"page_index": page}
-    if decoder:
-        for result in _results(decoder, outputs, geometry):
-            click.echo(to_json(place | result))
-    else:
-        click.echo(to_json(place | {"outputs": {name: _plain(array) for name, array in as_arrays(outputs).items()}}))
+def echo_json_lines(results: Sequence[Result], page: int | None) -> None:
+    for result in results:
+        click.echo(to_json(result if page is None else {"page_index": page} | result))
+
+
+def undecoded(outputs: Mapping[str, Any]) -> Result:
+    return {"outputs": {name: _plain(array) for name, array in as_arrays(outputs).items()}}
 
 
 def _plain(array: np.ndarray) -> Any:

@@ -12,7 +12,7 @@ from tests.helpers.support import ROOT
 
 
 def yml_of(text, beside=None, encoding="utf-8"):
-    files = {"Names.TXT": beside.encode(encoding)} if beside else {}
+    files = {"names.txt": beside.encode(encoding)} if beside else {}
     return Yml(Path("inference.yml"), {"inference.yml": text.encode(), **files})
 
 
@@ -64,6 +64,9 @@ def test_listed_labels():
 def test_a_dictionary_file_keeps_its_spaces():
     text = "PostProcess: {name: CTCLabelDecode, character_dict_path: ./ppocr/names.txt}"
     assert characters(yml_of(text, "\u3000\r\na\r\n \r\n\x85\r\n")) == ["\u3000", "a", " ", "\x85"]
+    assert characters(yml_of(text, "a \nb\t\n")) == ["a", "b"]
+    with pytest.warns(ModelioWarning, match="Line 2"):
+        assert characters(yml_of(text, "a\n\nb")) == ["a", "", "b"]
     with pytest.raises(FormatError, match="Put that file beside it"):
         characters(yml_of(text))
 

@@ -163,6 +163,8 @@ def test_sizes(folder, yml, size):
         ("Deploy: {Transforms: [type: Normalize]}", "form"),
         ("PreProcess: {transform_ops: [DecodeImage: {Img_mode: BGR}]}", "Img_mode"),
         ("Preprocess: [{type: Resize, target_size: 8, target_size: 9}]", "given twice"),
+        ("Global:\n  model_name:\xa0ResNet18", "line 2"),
+        ("Global:\n  model_name\uff1aResNet18", "line 2"),
         ("Transforms: [Normalize: null]", "not of PaddleX 1 or 2"),
         pytest.param(
             "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(25)), "4 MB", id="aliases"

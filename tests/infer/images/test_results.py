@@ -17,6 +17,7 @@ from modelio.infer.images.preprocess import ImageFeeder, ImageOptions
 from modelio.infer.images.results import find_decoder
 from modelio.model.program import TensorSpec
 from tests.helpers.support import ROOT
+from tools.toolkits.cases import PADDLEX3
 
 NAMES = "zero one two three four five six seven eight nine".split()
 SEVEN = {"class_ids": [7], "scores": [0.99951], "label_names": ["seven"]}  # Paddle 3.3.1 gives 0.999506
@@ -150,3 +151,33 @@ def test_unbiased_keypoints_follow_the_warp_that_was_made():
 def test_text_is_refused_rather_than_misread(scores, message):
     with pytest.raises(modelio.ModelioError, match=message):
         decoded("PostProcess: {name: CTCLabelDecode, character_dict: [a, b]}", [scores])
+
+
+def test_predict_takes_a_path_an_image_or_an_array_and_survives_a_save(digits):
+    predictor = modelio.Predictor("m", "cpu")
+    for image in ("m/seven.png", Path("m/seven.png"), digits, np.asarray(digits), np.asarray(digits.convert("RGB"))):
+        assert predictor.predict(image) == SEVEN
+    assert predictor.predict(digits, mean=1, std=-1) == predictor.predict(255 - np.asarray(digits))
+    with pytest.raises(modelio.ModelioError, match="Did you mean 'resize'"):
+        predictor.predict(digits, resise=8)
+    modelio.save(modelio.load("m"), "copy/inference.json")
+    shutil.rmtree("m")
+    assert modelio.Predictor(shutil.make_archive("copy", "zip", "copy"), "cpu").predict(digits) == SEVEN
+
+
+@pytest.mark.parametrize("name", "classes multi_label feature outlines_v4 text table boxes keypoints label_map".split())
+def test_results_are_the_same_after_a_slight_change_but_not_after_a_real_one(name):
+    case = PADDLEX3[name]
+    decoder = find_decoder(Yml(Path("a.yml"), {"a.yml": case.yml.encode()}), [])
+
+    def result(change):
+        return decoder([change(output) if output.ndim > 1 else output for output in case.outputs])
+
+    def moved(output):
+        if name == "boxes":
+            return output + np.float32([0, 0, 15, 0, 15, 0])
+        return np.roll(output, 3 if output.shape[-1] < 100 else 20, -1)
+
+    slight = result(lambda output: output * 1.001 if output.dtype.kind == "f" else output)
+    assert decoder.same_result(decoder(case.outputs), slight)
+    assert not decoder.same_result(decoder(case.outputs), result(moved))
