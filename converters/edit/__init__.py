@@ -97,7 +97,7 @@ def _dtype_targets(dtype: npt.DTypeLike | Mapping[str, npt.DTypeLike] | None) ->
     if dtype is None:
         return []
     if isinstance(dtype, Mapping):
-        return [(_dtype_name(dtype[name]), name) for name in _require_names("dtype", list(dtype))]
+        return list(zip(map(_dtype_name, dtype.values()), _require_names("dtype", list(dtype))))
     return [(_dtype_name(dtype), None)]
 
 

@@ -13,7 +13,6 @@ from modelio.converters.onnx.library.int8 import LEVELS
 from modelio.infer.quantize.layers import Layer, Product
 from modelio.infer.quantize.rounding import Rounded
 from modelio.model.params import Params
-from modelio.signatures import canonical_signature
 
 
 def quantized(canonical: Canonical, rounded: Mapping[Layer, Rounded]) -> Canonical:
@@ -91,10 +90,8 @@ class _Writer:
             self.append("add", op, result, x=partial, y=self.param(f"{name}@bias", values.bias.reshape(along)))
 
     def append(self, op_type: str, reader: Op, result: Value, **arguments: object) -> Value:
-        op = make_op(op_type, arguments, {}, reader.origin)
-        outputs = list(canonical_signature(op_type).outputs)
-        op.outputs = dict.fromkeys(outputs) | {outputs[0]: result}
-        self.ops.append(op)
+        slot = "y" if op_type.endswith("quantize_linear") else "out"
+        self.ops.append(make_op(op_type, arguments, {slot: result}, reader.origin))
         return result
 
     def param(self, name: str, array: np.ndarray) -> Value:

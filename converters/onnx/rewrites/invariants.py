@@ -99,7 +99,8 @@ def _is_real_work(node: Node) -> bool:
 
 def _copied(nodes: list[Node]) -> tuple[list[Node], dict[Tensor, Tensor]]:
     """New nodes that still read the old tensors, and the new tensor for each old one."""
-    copies, copy_of = [], {}
+    copies: list[Node] = []
+    copy_of: dict[Tensor, Tensor] = {}
     for node in nodes:
         copy = Node(node.op, list(node.inputs), [], node.attrs, node.origin, node.domain, node.failure)
         copy.outputs = [Tensor(old.dtype, old.shape, old.const, copy, items=old.items) for old in node.outputs]
