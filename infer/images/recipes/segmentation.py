@@ -28,12 +28,12 @@ class SegmentationRecipe(Recipe):
         size_divisor: Setting = None,
         interp: Setting = "linear",
     ) -> None:
-        defaults = (-1, "true", 32) if self._paddlex_model not in ("", _ANOMALY_DETECTOR) else (512, "false", 1)
         if self._paddlex_model == _ANOMALY_DETECTOR or self._paddlex_model and target_size is None:
             self.revision = 1
-        target_size, keep_ratio, size_divisor = (
-            given or default for given, default in zip((target_size, keep_ratio, size_divisor), defaults)
-        )
+        if self._paddlex_model in ("", _ANOMALY_DETECTOR):
+            target_size, keep_ratio, size_divisor = target_size or 512, keep_ratio or "false", size_divisor or 1
+        else:
+            target_size, keep_ratio, size_divisor = target_size or -1, keep_ratio or "true", size_divisor or 32
         if set(numbers(target_size)) == {-1}:
             return
         size, multiple = pair(target_size)[::-1], length(size_divisor)

@@ -97,7 +97,7 @@ def _overlap(a: Sequence[Any], b: Sequence[Any]) -> float:
     lows, highs = np.array([each.min(0) for each in points]), np.array([each.max(0) for each in points])
     shared = (highs.min(0) - lows.max(0)).clip(0).prod()
     union = (highs - lows).prod(1).sum() - shared
-    return float(shared / union) if union else float(np.array_equal(*points))
+    return float(shared / union) if union else float(np.array_equal(points[0], points[1]))
 
 
 def name_of(number: int, names: Sequence[str]) -> str:
