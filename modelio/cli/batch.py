@@ -13,15 +13,9 @@ import click
 from modelio.cli.shared.errors import termination_as_interrupt
 from modelio.cli.shared.options import PATH, fetch_option, params_option
 from modelio.cli.shared.output import safe
-from modelio.cli.shared.running import device_options, image_options
+from modelio.cli.shared.running import device_options, image_options, row_options
 
 _ERRORS_SHOWN = 5
-
-
-def _pairs(_context: click.Context, _option: click.Parameter, entries: tuple[str, ...]) -> dict[str, str]:
-    if not all("=" in entry for entry in entries):
-        raise click.BadParameter("give INPUT=COLUMN.")
-    return dict(entry.split("=", 1) for entry in entries)
 
 
 @click.command("batch")
@@ -34,10 +28,7 @@ def _pairs(_context: click.Context, _option: click.Parameter, entries: tuple[str
 @click.option("--format", type=click.Choice(["npz", "parquet"]), help="[default: parquet for Parquet inputs, else npz]")
 @click.option("--batch-size", type=click.IntRange(min=1), metavar="N", help="Rows in one run.  [default: up to 32]")
 @click.option("--part-rows", type=click.IntRange(min=1), metavar="N", help="Rows in one file.  [default: up to 4096]")
-@click.option("--per-file", is_flag=True, help="Feed each file whole, as one row.")
-@click.option(
-    "--column", "columns", multiple=True, callback=_pairs, metavar="INPUT=COLUMN", help="The Parquet column to feed."
-)
+@row_options
 @click.option("--id-column", metavar="COLUMN", help="The Parquet column that names each row.")
 @image_options
 @device_options
