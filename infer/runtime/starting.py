@@ -24,7 +24,9 @@ _cuda_process: int | None = None
 def start(plan: Plan, settings: Settings, key: str | None = None, profile_prefix: str | None = None) -> Runner:
     if settings.gpu is not None:
         _claim_cuda()
-    runner = _start_mapped(plan, settings, key, profile_prefix)
+    # A CUDA graph starts a session for each new shape, when the files' names may lead elsewhere.
+    starts_later = settings.cuda_graph and settings.gpu is not None
+    runner = None if starts_later else _start_mapped(plan, settings, key, profile_prefix)
     if runner is None:
         for segment in _segments(plan.main):
             mapped = segment.mapped_weights.items()

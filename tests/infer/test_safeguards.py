@@ -14,7 +14,7 @@ import pytest
 import modelio
 from modelio.infer import trial_run
 from modelio.infer.ort import interrupts
-from modelio.infer.ort.session import plain_cause
+from modelio.infer.ort.messages import plain_cause
 from modelio.model.desc import Attr, AttrType, BlockDesc
 from tests.helpers.build import legacy_program
 from tests.helpers.models import cli, training_copy
