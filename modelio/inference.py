@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from modelio import __version__
-from modelio.infer.dropin.config import Config, PrecisionType
+from modelio.infer.dropin.config import Config, InternalUtils, PrecisionType
 from modelio.infer.dropin.predictor import Predictor, PredictorPool, create_predictor
 from modelio.infer.dropin.tensors import DataType, PaddleTensor, PlaceType, Tensor, get_num_bytes_of_data_type
 
@@ -11,6 +11,7 @@ __all__ = [
     "AnalysisConfig",
     "Config",
     "DataType",
+    "InternalUtils",
     "PaddleTensor",
     "PlaceType",
     "PrecisionType",

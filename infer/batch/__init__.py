@@ -8,8 +8,8 @@ import os
 import signal
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +24,14 @@ from modelio.infer.batch.reader import Reader, Source, image_reader, parts_of, s
 from modelio.infer.batch.results import DECODED_FORMAT, FORMATS, PartFile
 from modelio.infer.batch.rows import Decoded
 from modelio.infer.batch.trial import Trial, try_rows
-from modelio.infer.batch.worker import Job, Worker, no_progress
+from modelio.infer.batch.worker import Job, Worker
 from modelio.infer.images.preprocess import ImageOptions
 from modelio.infer.images.results import decoder_of
 from modelio.infer.images.results.decoder import Decoder
 from modelio.infer.ort.interrupts import interruptible
 from modelio.infer.predictor import Predictor
 from modelio.model.program import Program, fetch_names
+from modelio.progress import progress_bar
 
 PathLike = str | os.PathLike[str]
 _OLD_TIFFS = (
@@ -133,7 +134,7 @@ def batch(
             warnings.warn(_OLD_TIFFS, ModelioWarning, stacklevel=2)
         size = _rows_per_run(predictor, record, int(batch_size or record["batch_size"]), resumed)
         job = Job(source, not record["alone_because"], size, format, trial.good_row, decoder)
-        advance = stack.enter_context(_progress_bar(total, resumed, progress))
+        advance = stack.enter_context(progress_bar("", total, "rows", done=resumed, wanted=progress))
 
         def deliver(part: PartFile) -> None:
             folder.write(part)
@@ -214,18 +215,3 @@ def _stoppable() -> AbstractContextManager[None]:
     in_use = signal.set_wakeup_fd(-1)
     signal.set_wakeup_fd(in_use)
     return interruptible() if in_use == -1 else nullcontext()
-
-
-@contextmanager
-def _progress_bar(total: int, done: int, wanted: bool) -> Iterator[Callable[[int], object]]:
-    from rich import progress
-    from rich.console import Console
-
-    console = Console(stderr=True)
-    if not wanted or not (console.is_terminal or console.is_jupyter):
-        yield no_progress
-        return
-    columns = (progress.BarColumn(), progress.MofNCompleteColumn(), "rows", progress.TimeRemainingColumn())
-    with progress.Progress(*columns, console=console, transient=True, refresh_per_second=4) as bar:
-        task = bar.add_task("", total=total, completed=done)
-        yield lambda rows: bar.advance(task, rows)

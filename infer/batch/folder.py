@@ -14,8 +14,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from modelio.errors import ModelioError
 from modelio.formats.atomic import write_bytes
 from modelio.formats.writing import program_bytes
@@ -74,7 +72,8 @@ def model_digest(program: Program) -> str:
     digest = hashlib.sha256(program_bytes(program))
     for name in sorted(program.params):
         digest.update(ascii(name).encode())
-        digest.update(np.ascontiguousarray(program.params[name]).reshape(-1).view("uint8").data)
+        for chunk in program.params.chunks(name):
+            digest.update(chunk)
     return digest.hexdigest()
 
 

@@ -19,6 +19,7 @@ from modelio.infer.batch.results import PartFile
 from modelio.infer.batch.rows import Decoded, Failure, Part, Rows
 from modelio.infer.images.results.decoder import Decoder
 from modelio.infer.predictor import Predictor
+from modelio.progress import Advance, no_progress
 
 Item = TypeVar("Item")
 _HANDOVER_BYTES = 2**20  # waking a thread for each small batch would cost more than running it
@@ -41,10 +42,6 @@ class _End(NamedTuple):
     ids: list[str]
 
 
-def no_progress(_rows: int) -> None:
-    """For a job that shows no bar."""
-
-
 class Worker:
     def __init__(self, job: Job, predictor: Predictor) -> None:
         self._job = job
@@ -56,7 +53,7 @@ class Worker:
         self,
         parts: Iterable[Part],
         deliver: Callable[[PartFile], object],
-        advance: Callable[[int], object] = no_progress,
+        advance: Advance = no_progress,
     ) -> None:
         """`deliver` gets each part in order, on another thread; `advance` gets counts of finished rows."""
 

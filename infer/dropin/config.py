@@ -5,10 +5,12 @@ from __future__ import annotations
 import enum
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from modelio.errors import ModelioError, ModelioWarning
+
+Shapes = Mapping[str, Sequence[int]]
 
 
 class PrecisionType(enum.IntEnum):
@@ -114,6 +116,33 @@ class Config:
     ) -> None:
         self._values |= {"tensorrt": True, "tensorrt_precision": precision_mode}
 
+    def set_trt_dynamic_shape_info(
+        self,
+        min_input_shape: Shapes | None = None,
+        max_input_shape: Shapes | None = None,
+        optim_input_shape: Shapes | None = None,
+        disable_trt_plugin_fp16: bool = False,  # noqa: ARG002
+    ) -> None:
+        given = [min_input_shape or {}, optim_input_shape or {}, max_input_shape or {}]
+        if any(shapes.keys() != given[0].keys() for shapes in given):
+            raise ModelioError("set_trt_dynamic_shape_info needs the least, greatest and usual shape of each input.")
+        self._values["trt_shapes"] = {name: tuple(tuple(shapes[name]) for shapes in given) for name in given[0]}
+
+    def tensorrt_dynamic_shape_enabled(self) -> bool:
+        return bool(self._values.get("trt_shapes"))
+
+    def enable_tuned_tensorrt_dynamic_shape(
+        self, shape_range_info_path: str = "", allow_build_at_runtime: bool = True
+    ) -> None:
+        self._values |= {"trt_tuned": True, "shape_file": shape_range_info_path, "trt_rebuild": allow_build_at_runtime}
+
+    def collect_shape_range_info(self, shape_range_info_path: str) -> None:
+        """No file is written."""
+        self._values |= {"collects_shapes": True, "shape_file": shape_range_info_path}
+
+    def exp_disable_mixed_precision_ops(self, ops: Iterable[str]) -> None:
+        self._values["not_half"] = self._values.get("not_half", frozenset()) | frozenset(ops)
+
     def set_cpu_math_library_num_threads(self, count: int) -> None:
         self._values["threads"] = int(count)
 
@@ -132,13 +161,13 @@ class Config:
     enable_xpu, enable_ipu = _other_chip("the XPU"), _other_chip("the IPU")
     enable_npu, enable_mlu = _other_chip("the NPU"), _other_chip("the MLU")
     enable_custom_device = _other_chip("the custom device")
-    use_xpu = use_npu = lite_engine_enabled = _getter("never set")
+    use_xpu = use_npu = use_opencl = lite_engine_enabled = _getter("never set")
     xpu_device_id = npu_device_id = _getter("never set", 0)
     fraction_of_gpu_memory_for_pool = _getter("never set", 0.0)
 
     enable_mkldnn = enable_onednn = _setter("onednn")
     disable_mkldnn = disable_onednn = _setter("onednn", False)
-    mkldnn_enabled = onednn_enabled = _getter("onednn")
+    mkldnn_enabled = onednn_enabled = _getter("onednn", True)
     enable_mkldnn_int8 = enable_onednn_int8 = _switch_on("int8")
     mkldnn_int8_enabled = onednn_int8_enabled = _getter("int8")
     enable_onnxruntime, disable_onnxruntime = _setter("onnxruntime"), _setter("onnxruntime", False)
@@ -149,17 +178,14 @@ class Config:
     disable_glog_info, glog_info_disabled = _setter("quiet"), _getter("quiet")
     switch_use_feed_fetch_ops, use_feed_fetch_ops_enabled = _setter("feed_fetch_ops"), _getter("feed_fetch_ops")
     switch_specify_input_names, specify_input_name = _setter("input_names"), _getter("input_names")
-    collect_shape_range_info, shape_range_info_path = _setter("shape_file", ""), _getter("shape_file", "")
-    set_trt_dynamic_shape_info, tensorrt_dynamic_shape_enabled = _switch_on("trt_shapes"), _getter("trt_shapes")
-    enable_tuned_tensorrt_dynamic_shape, tuned_tensorrt_dynamic_shape = _switch_on("trt_tuned"), _getter("trt_tuned")
+    shape_range_info_path, shape_range_info_collected = _getter("shape_file", ""), _getter("collects_shapes")
+    tuned_tensorrt_dynamic_shape, trt_allow_build_at_runtime = _getter("trt_tuned"), _getter("trt_rebuild")
     enable_tensorrt_dla, tensorrt_dla_enabled = _switch_on("trt_dla"), _getter("trt_dla")
     enable_tensorrt_inspector, tensorrt_inspector_enabled = _switch_on("trt_inspector"), _getter("trt_inspector")
     enable_tensorrt_varseqlen, tensorrt_varseqlen_enabled = _switch_on("trt_varseqlen"), _getter("trt_varseqlen")
     enable_tensorrt_explicit_quantization = _switch_on("trt_quantized")
     tensorrt_explicit_quantization_enabled = _getter("trt_quantized")
     set_tensorrt_optimization_level, tensorrt_optimization_level = _setter("trt_level", 3), _getter("trt_level", 3)
-    shape_range_info_collected = _getter("never set")
-    trt_allow_build_at_runtime = _getter("never set", True)
 
     enable_memory_optim = enable_profile = switch_ir_debug = delete_pass = enable_custom_passes = _ignore
     enable_new_executor = set_optimization_level = enable_cinn = enable_ort_optimization = enable_lite_engine = _ignore
@@ -169,5 +195,19 @@ class Config:
     enable_tensorrt_memory_optim = enable_tensorrt_oss = mark_trt_engine_outputs = exp_disable_tensorrt_ops = _ignore
     exp_disable_tensorrt_subgraph = exp_disable_tensorrt_dynamic_shape_ops = _ignore
     exp_specify_tensorrt_subgraph_precision = exp_enable_use_cutlass = exp_sparse_conv_using_buffer = _ignore
-    exp_disable_mixed_precision_ops = exp_enable_mixed_precision_ops = enable_gpu_multi_stream = _ignore
+    exp_enable_mixed_precision_ops = enable_gpu_multi_stream = _ignore
     set_xpu_config = set_xpu_device_id = set_ipu_config = set_ipu_custom_info = load_ipu_config = _ignore
+
+
+class InternalUtils:
+    """Settings that Paddle keeps off its Config."""
+
+    @staticmethod
+    def disable_tensorrt_half_ops(config: Config, ops: Iterable[str]) -> None:
+        config.exp_disable_mixed_precision_ops(ops)
+
+    @staticmethod
+    def set_transformer_posid(config: Config, name: str) -> None:
+        """Has no effect: it serves a TensorRT plugin of Paddle's."""
+
+    set_transformer_maskid = set_transformer_posid

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 import tempfile
-import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from modelio import forking
 from modelio.errors import ModelioError, ModelioWarning, suggest
-from modelio.formats import load
+from modelio.formats import open_model
+from modelio.formats.reading import Unparsed
 from modelio.infer import predictor as native
 from modelio.infer.dropin.config import Config, PrecisionType
 from modelio.infer.dropin.tensors import PaddleTensor, Result, Tensor, lod_of
@@ -28,33 +30,17 @@ class _Engine:
     def __init__(self, config: Config) -> None:
         if not isinstance(config, Config):
             raise ModelioError(f"Expected a modelio.inference.Config, not {type(config).__name__}.")
-        self._program = self._load(config)
         self._options = _options(config)
-        self._lock = threading.Lock()
-        try:
-            self.model = native.Predictor(self._program, **self._options)
-        except ModelioError as error:
-            if not self._options.pop("tensorrt", False):
-                raise
-            self.model = native.Predictor(self._program, **self._options)
-            warnings.warn(f"Running without TensorRT: {error}", ModelioWarning, stacklevel=4)
-        self._shapes = {spec.name: spec.shape for spec in self._program.inputs}
-
-    def _load(self, config: Config) -> Program:
-        first, second = config.prog_file() or config.model_dir(), config.params_file()
-        if config.model_from_memory():
-            self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)  # the weights stay mapped from it
-            program, params = config._values["buffers"]
-            first = os.path.join(self._folder.name, "model.json" if program[:1] == b"{" else "model.pdmodel")
-            Path(first).write_bytes(program)
-            if params:
-                Path(first).with_suffix(".pdiparams").write_bytes(params)
-            return load(first)
-        if not first:
-            raise ModelioError("The Config names no model. Pass its files to Config(...) or set_model(...).")
-        if second and os.path.isdir(first) and not os.path.isfile(second):
-            return load(os.path.join(first, second))  # a folder and a prefix
-        return load(first, second or None)
+        self._lock = forking.Lock()
+        with _opened(config) as model:
+            try:
+                self.model = native.Predictor(model, **self._options)
+            except ModelioError as error:
+                if not self._options.pop("tensorrt", False):
+                    raise
+                self.model = native.Predictor(model, **self._options)
+                warnings.warn(f"Running without TensorRT: {error}", ModelioWarning, stacklevel=4)
+        self._shapes = {spec.name: spec.shape for spec in self.model.inputs}
 
     def run(self, feeds: Mapping[str, Any]) -> list[Any]:
         if any(self._freed(name, value) for name, value in feeds.items()):
@@ -72,12 +58,31 @@ class _Engine:
         """Paddle never holds a feed against its declared sizes, and scripts rely on that."""
         from modelio.converters.edit.reshape import editing
 
-        with self._lock:
+        with forking.postponed, self._lock():
             shapes = self._shapes | {name: new for name, value in feeds.items() if (new := self._freed(name, value))}
-            program = self._program.copy()
+            program = self.model.program
             editing.set_input_shapes(program, shapes)
             self.model = native.Predictor(program, **self._options)
             self._shapes = shapes
+
+
+@contextmanager
+def _opened(config: Config) -> Iterator[Program | Unparsed]:
+    first, second = config.prog_file() or config.model_dir(), config.params_file()
+    if config.model_from_memory():
+        program, params = config._values["buffers"]
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            path = Path(folder, "model.json" if program[:1] == b"{" else "model.pdmodel")
+            path.write_bytes(program)
+            if params:
+                path.with_suffix(".pdiparams").write_bytes(params)
+            yield open_model(path)
+    elif not first:
+        raise ModelioError("The Config names no model. Pass its files to Config(...) or set_model(...).")
+    elif second and os.path.isdir(first) and not os.path.isfile(second):
+        yield open_model(os.path.join(first, second))  # a folder and a prefix
+    else:
+        yield open_model(first, second or None)
 
 
 def _options(config: Config) -> dict[str, Any]:
@@ -92,9 +97,25 @@ def _options(config: Config) -> dict[str, Any]:
     except ModelioError as error:
         warnings.warn(f"Running on the CPU. {error}", ModelioWarning, stacklevel=5)
         return options
-    tensorrt = config.tensorrt_engine_enabled()
-    is_half = PrecisionType.Half in (config._values["precision"], config.tensorrt_precision_mode())
-    return options | {"device": device, "precision": "fp16" if is_half else "fp32", "tensorrt": tensorrt}
+    precisions = (config._values["precision"], config.tensorrt_precision_mode())
+    for setting in _not_honoured(config, precisions):
+        warnings.warn(f"modelio does not honour {setting}.", ModelioWarning, stacklevel=5)
+    tensorrt = config.tensorrt_engine_enabled() and (config._values.get("trt_shapes") or True)
+    precision = "fp16" if PrecisionType.Half in precisions else "fp32"
+    return options | {"device": device, "precision": precision, "tensorrt": tensorrt}
+
+
+def _not_honoured(config: Config, precisions: Sequence[int]) -> Iterator[str]:
+    """The settings for a GPU that would have changed Paddle's results or its speed."""
+    if PrecisionType.Int8 in precisions or PrecisionType.Bfloat16 in precisions:
+        yield "PrecisionType.Int8 or Bfloat16: it computes in float32"
+    exempt = config._values.get("not_half", frozenset()) - {"feed", "fetch"}  # those keep their dtypes anyway
+    if exempt and PrecisionType.Half in precisions:
+        yield f"the list of ops to keep out of half precision, {sorted(exempt)}: it has a list of its own"
+    if config.tensorrt_dla_enabled():
+        yield "enable_tensorrt_dla"
+    if config.tuned_tensorrt_dynamic_shape():
+        yield "files of tuned shapes: give TensorRT its ranges with set_trt_dynamic_shape_info"
 
 
 class Predictor:
@@ -141,7 +162,7 @@ class Predictor:
             handle._array = None  # so that a failed run cannot leave an earlier one's results to be read
         results = self._engine.run(feeds)
         for name, value in zip(self._output_names, results):
-            self._outputs[name]._hold(np.asarray(value))
+            self._outputs[name]._set_value(np.asarray(value))
             self._outputs[name].set_lod(lod_of(value))
         return results
 

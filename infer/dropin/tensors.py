@@ -67,10 +67,10 @@ class Tensor:
     def copy_from_cpu(self, data: np.ndarray) -> None:
         if not isinstance(data, np.ndarray):
             raise ModelioError(f"copy_from_cpu takes a NumPy array, but {self.name()!r} got {type(data).__name__}.")
-        self._hold(data.copy())
+        self._set_value(data.copy())
 
     def share_external_data(self, data: Any) -> None:
-        self._hold(np.asarray(data))
+        self._set_value(np.asarray(data))
 
     def copy_to_cpu(self) -> np.ndarray:
         return self._values().copy()
@@ -90,7 +90,7 @@ class Tensor:
     def type(self) -> DataType:
         return _data_type(self._spec.dtype if self._array is None else self._array.dtype.name)
 
-    def _hold(self, array: np.ndarray) -> None:
+    def _set_value(self, array: np.ndarray) -> None:
         self._array, self._shape = array, list(array.shape)
 
     def _values(self) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -20,17 +19,18 @@ def command(model: Path, output: Path | None, params: Path | None, force: bool) 
     """Draw MODEL as one web page that works offline: layers, shapes, weights, and the places to cut."""
     from modelio.converters.describe.view import page_of
     from modelio.converters.describe.view.shell import quoted
+    from modelio.formats import load
     from modelio.formats.atomic import check_destination, write_bytes
-    from modelio.formats.reading import attach_weights, read_structure
     from modelio.formats.weights import MissingWeightsError
 
     output = output or Path(f"{model.absolute().stem or 'model'}.html")
     if output.suffix.lower() not in (".html", ".htm"):
         raise click.BadParameter("the file's name must end in .html.", param_hint="--output")
     check_destination(output, force)
-    program = read_structure(model, weights_given=params is not None)
-    with suppress(MissingWeightsError):  # only their names, from .pdiparams.info, are of use
-        attach_weights(program, params)
+    try:
+        program = load(model, params)
+    except MissingWeightsError as error:  # only their names, from .pdiparams.info, are of use
+        program = error.program
     split = f"modelio split {quoted(str(model))}"
     if params:
         split += f" --params {quoted(str(params))}"

@@ -18,9 +18,9 @@ import numpy as np
 
 from modelio.errors import FormatError, ModelioError, ModelioWarning
 from modelio.formats.numpy_files import DAMAGE
-from modelio.formats.tensors import array_chunks
 from modelio.formats.zip_names import member_names
 from modelio.model import dtypes
+from modelio.model.params import array_chunks
 from modelio.state.tree import StateDict, children, named, tensor_leaves
 
 _FROM_SAFETENSORS = {
