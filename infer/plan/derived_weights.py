@@ -1,4 +1,4 @@
-"""Convolution weights that rewrites derive, computed one at a time.
+"""Weights that rewrites derive, computed one at a time.
 
 ONNX Runtime could derive them as it loads, but would hold the result of every step until all are done.
 """
@@ -15,7 +15,32 @@ from modelio.converters.onnx.ir.graph import Graph, Node, Tensor
 from modelio.converters.onnx.ir.serialize import SMALL_BYTES
 from modelio.converters.onnx.rewrites.engine import FOLDED_OPS, operands
 from modelio.errors import ModelioError
+from modelio.model import dtypes
 from modelio.model.params import Params
+
+
+class Derived(Tensor):
+    """A constant whose array nothing else holds, so that a plan can use it where it lies."""
+
+
+def value_of(tensor: Tensor, params: Params) -> np.ndarray | None:
+    """The value of a tensor that is computed from constants alone; None if a step of that fails."""
+    if tensor.const is not None:
+        return _stored(tensor, params)
+    assert tensor.node is not None
+    arrays = [operand and value_of(operand, params) for operand in tensor.node.inputs]
+    if any(operand and array is None for operand, array in zip(tensor.node.inputs, arrays)):
+        return None
+    value = folding.evaluate(tensor.node.op, arrays, tensor.node.attrs)
+    return None if value is None else np.asarray(value, dtypes.to_numpy(tensor.dtype))
+
+
+def _stored(tensor: Tensor, params: Params) -> np.ndarray:
+    """A constant's value. A parameter is not read through its map, whose pages would stay resident."""
+    assert tensor.const is not None
+    if tensor.is_param and (span := params.span(tensor.name)):
+        return span.read(tensor.dtype, tensor.const.shape)
+    return tensor.const
 
 
 class Derivation:
@@ -39,7 +64,7 @@ class Derivation:
         live: dict[Tensor, np.ndarray] = {}
         results = set(self.results)
         for node in self.nodes:
-            arrays = [tensor and (live[tensor] if tensor in live else self._stored(tensor)) for tensor in node.inputs]
+            arrays = [t and (live[t] if t in live else _stored(t, self.params)) for t in node.inputs]
             result = node.outputs[0]
             if (value := folding.evaluate(node.op, arrays, node.attrs)) is None:
                 raise ModelioError(f"Cannot prepare {node.origin or 'the model'}: its weights' shapes do not fit.")
@@ -50,13 +75,6 @@ class Derivation:
             for tensor in (result, *operands(node)):
                 if not uses[tensor]:
                     live.pop(tensor, None)
-
-    def _stored(self, tensor: Tensor) -> np.ndarray:
-        """A constant's value. A parameter is not read through its map, whose pages would stay resident."""
-        assert tensor.const is not None
-        if tensor.is_param and (span := self.params.span(tensor.name)):
-            return span.read(tensor.dtype, tensor.const.shape)
-        return tensor.const
 
 
 def _weight_nodes(graph: Graph) -> list[Node]:

@@ -47,6 +47,7 @@ def command(
 
     from modelio.formats import load
     from modelio.infer import timing
+    from modelio.infer.kernels import library
     from modelio.infer.predictor import Predictor
 
     predictor = Predictor(load(model, params), device, threads, precision=precision)
@@ -58,6 +59,7 @@ def command(
         placed[node.device][node.op or f"({node.node})"] += 1
     report = {
         "device": predictor.device,
+        "kernels": library.description() if predictor.device == "cpu" else "ONNX Runtime's",
         "inputs": {name: list(np.shape(value)) for name, value in feeds.items()},
         "runs": len(times),
         "latency_ms": dict(
@@ -98,6 +100,7 @@ def _totals(pairs: Iterable[tuple[str, float]]) -> dict[str, float]:
 def _echo_report(report: dict[str, Any]) -> None:
     inputs = ", ".join(f"{safe(name)} {format_shape(shape)}" for name, shape in report["inputs"].items())
     click.echo(f"{report['runs']} runs on {report['device']} with {inputs or 'no inputs'}")
+    click.echo(f"Kernels: {report['kernels']}")
     click.echo("Latency in ms: " + "  ".join(f"{name} {value:.4g}" for name, value in report["latency_ms"].items()))
     total = sum(report["ops_ms"].values()) or 1
     for title, key in (("op", "ops_ms"), ("layer", "layers_ms")):

@@ -1,0 +1,71 @@
+"""Weights in the order in which the kernels read them. `lanes` is the number of floats in a vector."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+_PANEL_VECTORS = {8: 3, 16: 4}  # as c/product.h
+_CACHE_LINE = 64
+_WINOGRAD_POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])  # and infinity, as c/winograd.c
+
+
+def _aligned(*shape: int) -> np.ndarray:
+    """Floats that start at a cache line, so that no load straddles two."""
+    raw = np.empty(math.prod(shape) * 4 + _CACHE_LINE, "uint8")
+    start = -raw.ctypes.data % _CACHE_LINE
+    return raw[start : start + raw.size - _CACHE_LINE].view("float32").reshape(shape)
+
+
+def padded(array: np.ndarray, lanes: int) -> np.ndarray:
+    """With zeros that bring the last axis to whole vectors."""
+    array, missing = np.asarray(array, "float32"), -array.shape[-1] % lanes
+    return np.concatenate([array, np.zeros((*array.shape[:-1], missing), "float32")], -1) if missing else array
+
+
+def panels(matrices: np.ndarray, lanes: int) -> np.ndarray:
+    """Each of a stack of [depth, columns] matrices as panels of a few vectors of columns, the wider panels first."""
+    matrices = padded(matrices, lanes)
+    count, depth, columns = matrices.shape
+    vectors = columns // lanes
+    total = -(-vectors // _PANEL_VECTORS[lanes])
+    narrow, wider = divmod(vectors, total)
+    packed, start = _aligned(count, depth * columns), 0
+    for number, width in ((wider, (narrow + 1) * lanes), (total - wider, narrow * lanes)):
+        end = start + number * width
+        for matrix, row in zip(matrices, packed):
+            part = matrix[:, start:end].reshape(depth, number, width)
+            row[start * depth : end * depth].reshape(number, depth, width)[...] = part.transpose(1, 0, 2)
+        start = end
+    return packed
+
+
+def dense(filters: np.ndarray, groups: int, lanes: int) -> np.ndarray:
+    """From [filters, channels, height, width]: a matrix for each group, with a row for each tap and channel."""
+    grouped = filters.reshape(groups, -1, *filters.shape[1:])
+    return panels(grouped.transpose(0, 3, 4, 2, 1).reshape(groups, -1, grouped.shape[1]), lanes)
+
+
+def stem(filters: np.ndarray, lanes: int) -> np.ndarray:
+    """A matrix with a row for each channel and tap."""
+    return panels(filters.reshape(1, len(filters), -1).transpose(0, 2, 1), lanes)
+
+
+def depthwise(filters: np.ndarray, lanes: int) -> np.ndarray:
+    """[vectors of channels, taps, lanes]"""
+    by_tap = padded(filters.reshape(len(filters), -1).T, lanes)
+    packed = _aligned(by_tap.shape[1] // lanes, len(by_tap), lanes)
+    packed[...] = by_tap.reshape(len(by_tap), -1, lanes).transpose(1, 0, 2)
+    return packed
+
+
+def winograd(filters: np.ndarray, lanes: int) -> np.ndarray:
+    """A matrix for each of the 36 pairs of points at which a 3x3 filter is evaluated."""
+    points = _WINOGRAD_POINTS
+    divisors = [[np.prod(point - np.delete(points, n))] for n, point in enumerate(points)]
+    along_one_axis = np.vstack([np.vander(points, 3, increasing=True) / divisors, [0, 0, 1]])
+    by_tap = panels(filters.transpose(2, 3, 1, 0).reshape(9, filters.shape[1], -1), lanes)
+    with np.errstate(all="ignore"):
+        mix = np.kron(along_one_axis, along_one_axis).astype("float32")
+        return np.matmul(mix, by_tap, out=_aligned(36, by_tap.shape[1]))
