@@ -42,6 +42,7 @@ _HOMES = {
     "save": "converters.retarget.saving",
     "save_state": "formats.checkpoints.files",
     "split": "converters.split",
+    "stand_in": "infer.dropin.stand_in",
     "to_static": "infer.tracing",
     "trace": "infer.tracing",
 }
@@ -75,6 +76,7 @@ __all__ = [
     "save",
     "save_state",
     "split",
+    "stand_in",
     "to_static",
     "trace",
 ]
@@ -94,6 +96,7 @@ if TYPE_CHECKING:
     from modelio.formats.checkpoints.files import load_state, save_state
     from modelio.infer.batch import batch
     from modelio.infer.diff.comparison import diff
+    from modelio.infer.dropin.stand_in import stand_in
     from modelio.infer.executor import Executor
     from modelio.infer.predictor import Predictor
     from modelio.infer.quantize import quantize

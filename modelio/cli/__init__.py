@@ -25,6 +25,7 @@ _VERBS = {
     "view": "Draw a model's graph as a web page.",
     "bench": "Time a model.",
     "batch": "Run a model over many inputs.",
+    "exec": "Run a Paddle program, such as PaddleOCR, without Paddle.",
     "ops": "List the ops that modelio supports.",
     "doctor": "Explain whether CUDA is usable, and why.",
 }
