@@ -117,6 +117,8 @@ class _Planner:
 
     def copy_of(self, tensor: Tensor) -> np.ndarray:
         """A constant may be a view of a file or of the caller's array, either of which can change."""
+        if isinstance(tensor, derived_weights.Derived) and tensor.const is not None:
+            return tensor.const
         if tensor.is_param and (span := self.params.span(tensor.name)):
             tensor.const = span.read(tensor.dtype, np.shape(tensor.const))
         else:
