@@ -148,7 +148,8 @@ class Executor:
             path = path.with_name(f"{path.name}.{program.format}")
         with forking.postponed, self._stepping():
             self._repack()
-            save(program, path, overwrite=overwrite)
+            program = program.copy()
+        save(program, path, overwrite=overwrite)
 
     def _repack(self) -> None:
         for name, members in self._packed.items():

@@ -44,7 +44,6 @@ class Predictor:
     and may map each input to its least, usual and greatest shape.
     """
 
-    @forking.postponed
     def __init__(
         self,
         model: Program | Unparsed | str | Path,
@@ -62,11 +61,12 @@ class Predictor:
         tensorrt: bool | Mapping[str, Sequence[Sequence[int]]] = False,
     ) -> None:
         self._model = ModelSource(model)
-        cuda.onnxruntime()
-        gpu = choose_gpu(device)
+        with forking.postponed:
+            cuda.onnxruntime()
+            gpu = choose_gpu(device)
         self._settings = Settings(gpu, threads, precision, memory_limit, tf32, conv_search, cuda_graph, tensorrt)
         if gpu is None and precision == "fp16":
-            warnings.warn("precision='fp16' needs CUDA; the CPU computes in float32.", ModelioWarning, stacklevel=3)
+            warnings.warn("precision='fp16' needs CUDA; the CPU computes in float32.", ModelioWarning, stacklevel=2)
         self._use_cache = cache
         self._default = Request(fetch_names(fetch), loss_name(loss))
         self._start_afresh()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from modelio import forking
 from modelio.errors import ModelioError
 from modelio.formats import Model, as_program, write_program
 from modelio.formats.checkpoints.files import SUFFIXES, save_state
@@ -12,6 +13,7 @@ from modelio.formats.reading import PathLike
 from modelio.model.program import Program
 
 _FOREIGN_SUFFIXES = (".pdiparams", ".info", ".npy", ".pt", ".pth", ".pb", ".h5", ".bin", ".nb", ".xml", ".tflite")
+_ARCHIVE_SUFFIXES = (".tar", ".gz", ".tgz", ".zip")
 
 
 def destination_format(path: Path) -> str:
@@ -23,7 +25,7 @@ def destination_format(path: Path) -> str:
         return "checkpoint"
     if suffix == ".onnx":
         raise ModelioError(f"Cannot save {path}: ONNX is written by `modelio export` (export_onnx).")
-    if suffix in _FOREIGN_SUFFIXES and not path.is_dir():
+    if suffix in (*_FOREIGN_SUFFIXES, *_ARCHIVE_SUFFIXES) and not path.is_dir():
         raise ModelioError(
             f"Cannot save {path}: name a .json or .pdmodel file (its weights go beside it), a folder for 1.x, "
             "or a checkpoint (.pdparams, .safetensors, .npz)."
@@ -54,7 +56,8 @@ def save(model: Model, path: PathLike, overwrite: bool = False) -> None:
         save_state(as_state(program, path), path, overwrite=overwrite)
         return
     if format != program.format:
-        from modelio.converters.retarget.convert import convert
+        with forking.postponed:
+            from modelio.converters.retarget.convert import convert
 
-        program = convert(program, format)
+            program = convert(program, format)
     write_program(program, path.parent if path.name == "__model__" else path, overwrite)

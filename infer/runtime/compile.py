@@ -43,7 +43,6 @@ def target_for(settings: Settings, profiled: bool = False) -> Target:
     return Target("cuda", fp16=fp16, cuda_graph=settings.cuda_graph, tensorrt=bool(settings.tensorrt))
 
 
-@forking.postponed
 @collector.paused()
 def compile_program(
     source: ModelSource, request: Request, settings: Settings, use_cache: bool, profile_prefix: str | None = None
@@ -60,7 +59,6 @@ def compile_program(
     return _runner(plan, settings, key, profile_prefix)
 
 
-@forking.postponed
 @collector.paused()
 def compile_graph(lowered: Lowered, program: Program, settings: Settings) -> Runner:
     """A runner for a graph that the caller lowered from `program`, such as a training step."""
@@ -71,6 +69,7 @@ def compile_graph(lowered: Lowered, program: Program, settings: Settings) -> Run
     return _runner(_plan(lowered, program, target), settings)
 
 
+@forking.postponed
 def is_cached(source: ModelSource, request: Request, settings: Settings) -> bool:
     """Whether an unparsed model has an entry, which shows that it can run."""
     key = isinstance(source.loaded, Unparsed) and _key(source, request, target_for(settings))

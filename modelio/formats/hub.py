@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from modelio.errors import FormatError, ModelioError
+from modelio.extras import needed
 
 _ADDRESS = re.compile(
     r"hf:/+(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>refs/pr/\d+|[^/]+))?(?:/(?P<inner>.*))?", re.IGNORECASE
@@ -30,12 +31,9 @@ def download(text: str) -> Path:
     if match is None or ".." in (*inner.parts, *revision.split("/")) or revision.startswith("/"):
         raise ModelioError(f"{address} is not a Hugging Face address. Write hf://owner/name[@revision][/folder].")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    client = needed("huggingface_hub", "hub", address)
     try:
-        from huggingface_hub import snapshot_download
-    except ImportError:
-        raise ModelioError(f"{address} needs huggingface_hub: pip install 'modelio[hub]'.") from None
-    try:
-        root = snapshot_download(
+        root = client.snapshot_download(
             match["repo"], revision=revision, allow_patterns=_patterns(inner), ignore_patterns=_OTHER_FRAMEWORKS
         )
     except Exception as error:  # its errors come from several HTTP libraries, with no shared base class
@@ -54,7 +52,8 @@ def _patterns(inner: PurePosixPath) -> list[str] | None:
     if inner.name == "__model__":
         return [f"{beside}*"]
     prefix = re.sub(r"\.(json|pdmodel|pdiparams)$", "", path)
-    return [path, f"{path}/*", f"{prefix}.*", f"{beside}*.yml", f"{beside}*.yaml", f"{beside}__params__"]
+    companions = [f"{beside}{name}" for name in ("*.yml", "*.yaml", "*.txt", "__params__")]
+    return [path, f"{path}/*", f"{prefix}.*", *companions]
 
 
 def _cause(error: Exception) -> str:

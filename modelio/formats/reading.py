@@ -37,7 +37,6 @@ class Unparsed:
     def side_files(self) -> Mapping[str, bytes]:
         return self.layout.side_files
 
-    @forking.postponed
     @collector.paused()
     def parse(self) -> Program:
         """The model as it was when its files were opened."""
@@ -165,12 +164,6 @@ def _advice(kind: Kind, weights_given: bool) -> str:
     if kind in (Kind.PICKLE, Kind.SAFETENSORS):
         return " A checkpoint has weights but no ops: read it with load_state, or export the model from Paddle."
     return ""
-
-
-def attach_weights(program: Program, params: PathLike | None = None) -> None:
-    """Give a program from `read_structure` its weights: those at `params`, or those beside it."""
-    assert program.path is not None
-    vars(program).update(vars(load(program.path, params)))
 
 
 def _find_weights(program: Program, params: Path | None) -> None:

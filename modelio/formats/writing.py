@@ -102,10 +102,10 @@ def _write_by_prefix(
 
 def _is_whole_file(params: Params, file: Path) -> bool:
     """Whether a file holds exactly these tensors, in this order."""
-    end = 0
+    end, real_path = 0, Path(os.path.realpath(file))
     for name in params:
         record, location = params.entry(name), params.location(name)
-        if not (isinstance(record, Record) and location and location[0] == file.resolve() and record.start == end):
+        if not (isinstance(record, Record) and location and location[0] == real_path and record.start == end):
             return False
         end = record.end
     return end > 0 and end == file.stat().st_size

@@ -136,7 +136,7 @@ def test_revisions_folders_files_and_mistakes(hub):
 
 def test_the_extra_is_named_and_nothing_is_written_there(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(modelio.ModelioError, match=r"modelio\[hub\]"):
+    with pytest.raises(modelio.ModelioError, match="`hub` extra"):
         modelio.load("hf://me/digits")
     with pytest.raises(modelio.ModelioError, match="only be read"):
         modelio.save(ROOT / "examples/digits", "hf://me/digits")
