@@ -45,7 +45,7 @@ class PaddleBuilder(Builder):
     """What is computed from weights stays a node, although its value is known, so that the weights are kept."""
 
     def __init__(self, target: PaddleRelease, from_weights: set[Tensor]) -> None:
-        super().__init__(generation=target.generation)
+        super().__init__()
         self.target, self.from_weights = target, from_weights
 
     def __enter__(self) -> Self:
