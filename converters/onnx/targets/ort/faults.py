@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from modelio.converters.onnx.ir import emit as g
-from modelio.converters.onnx.ir.graph import Node, Tensor
+from modelio.converters.onnx.ir.builder import active
+from modelio.converters.onnx.ir.graph import OWN_DOMAIN, Node, Tensor
 from modelio.converters.onnx.rewrites.engine import View, operands
 from modelio.model import dtypes
 
@@ -30,7 +31,10 @@ def with_checked_input(node: Node, _view: View) -> list[Tensor]:
     """LSTM(x) -> LSTM(Guard(x, it is not empty)), so that the run fails and the process goes on."""
     x = operands(node)[0]
     count = g.product([g.dim(x, axis) for axis in _axes_that_may_be_empty(node)])
-    checked = g.guard(x, count > 0, _EMPTY_INPUT[node.op])
+    # Not `g.guard`, which would expand it here: each target has its own way.
+    guard = Node("Guard", [x, g.cast(count > 0, "bool")], [Tensor(x.dtype, x.shape)], {}, domain=OWN_DOMAIN)
+    guard.failure = _EMPTY_INPUT[node.op]
+    (checked,) = active().append(guard)
     return g.ops(node.op, len(node.outputs), checked, *node.inputs[1:], **node.attrs)
 
 
