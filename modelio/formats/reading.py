@@ -108,9 +108,16 @@ def _load_from_archive(archive: Path, inner: Path, params: Path | None) -> Progr
 
     with archives.unpacked(archive) as folder:
         source = folder / inner if inner.parts else archives.model_folder(folder)
-        program = load(source, params)
+        try:
+            return _placed_in(archive, folder, load(source, params))
+        except weights.MissingWeightsError as error:
+            _placed_in(archive, folder, error.program)
+            raise
+
+
+def _placed_in(archive: Path, unpacked: Path, program: Program) -> Program:
     assert program.path is not None
-    program.path = archive / program.path.relative_to(folder)
+    program.path = archive / program.path.relative_to(unpacked)
     return program
 
 

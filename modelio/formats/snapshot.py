@@ -81,16 +81,16 @@ def consistently(read: Callable[[], T], path: Path) -> T:
     while True:
         attempts += 1
         is_last = attempts >= _MIN_ATTEMPTS and time.monotonic() > deadline
-        folder = path if os.path.isdir(path) else path.parent
-        before, snapshot = _version_if_any(folder), _Snapshot()
+        watched = path if os.path.exists(path) else path.parent
+        before, snapshot = _version_if_any(watched), _Snapshot()
         token = _current.set(snapshot)
         try:
             result = read()
             if snapshot.is_current():
                 return result
         except ModelioError as error:
-            set_aside = _set_aside(folder)
-            is_calm = snapshot.is_current() and _version_if_any(folder) == before
+            set_aside = _set_aside(path if os.path.isdir(path) else path.parent)
+            is_calm = snapshot.is_current() and _version_if_any(watched) == before
             if is_last or (is_calm and not any(map(_is_recent, set_aside))):
                 if kept := [old for old in set_aside if any(old.glob("*"))]:
                     error.args = (f"{error} An unfinished save has put the earlier files in {kept[0]}.",)

@@ -5,10 +5,12 @@ Each workspace is locked for as long as its writer lives, which tells the next w
 
 from __future__ import annotations
 
+import errno
 import os
 import platform
 import re
 import shutil
+import stat
 import tempfile
 import time
 import warnings
@@ -34,25 +36,45 @@ def turn_in(folder: Path) -> Iterator[None]:
     """Keep other writers from changing the folder's files."""
     with ExitStack() as stack:
         try:
-            stack.enter_context(_locked(folder / f"{WORKSPACE_PREFIX}lock", MAX_WAIT_SECONDS))
+            has_locks = stack.enter_context(_locked(_lock_file(folder), MAX_WAIT_SECONDS))
         except TimeoutError:
             raise ModelioError(
                 f"Cannot write to {folder}: another process has been saving there for {MAX_WAIT_SECONDS:.0f} seconds."
             ) from None
+        if not has_locks:
+            message = f"The file system of {folder} has no locks. Do not save there from two processes at once."
+            warnings.warn(message, ModelioWarning, stacklevel=2)
         yield
 
 
+def _lock_file(folder: Path) -> Path:
+    """In a folder such as /tmp, users can replace neither each other's models nor each other's locks."""
+    if folder.stat().st_mode & stat.S_ISVTX:
+        return folder / f"{WORKSPACE_PREFIX}lock-of-{os.geteuid()}"
+    return folder / f"{WORKSPACE_PREFIX}lock"
+
+
 @contextmanager
-def _locked(file: Path, timeout: float) -> Iterator[None]:
+def _locked(file: Path, timeout: float) -> Iterator[bool]:
+    """Yield whether the file system has locks at all."""
     with forking.postponed:
         from filelock import FileLock
 
-    with FileLock(file, timeout=timeout, poll_interval=0.005):
+    with ExitStack() as stack:
         try:
-            yield
-        finally:
-            with suppress(OSError):  # whoever is waiting sees that the file has gone, and locks a new one
-                file.unlink()
+            stack.enter_context(FileLock(file, timeout=timeout, mode=0o666, poll_interval=0.005))
+            has_locks = True
+        except OSError as error:
+            if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+            has_locks = False
+        stack.callback(_unlink, file)  # whoever is waiting sees that the file has gone, and locks a new one
+        yield has_locks
+
+
+def _unlink(file: Path) -> None:
+    with suppress(OSError):
+        file.unlink()
 
 
 @contextmanager
@@ -119,8 +141,8 @@ def _is_abandoned(work: Path, is_foreign: bool) -> bool:
         # Not every shared file system shows one machine's locks to another.
         if is_foreign and time.time() - _last_written(work) < _FOREIGN_IDLE_SECONDS:
             return False
-        with _locked(work / "lock", 0):
-            return True
+        with _locked(work / "lock", 0) as has_locks:
+            return has_locks
     except OSError:  # in use, or another user's
         return False
 

@@ -1,5 +1,6 @@
 """Two writers, killed writers, and the other models in a writer's folder."""
 
+import errno
 import itertools
 import os
 import signal
@@ -76,6 +77,16 @@ def test_a_writer_does_not_wait_for_ever(tmp_path, monkeypatch):
         modelio.save(variant(1), "m.pdmodel")
     os.kill(stuck, signal.SIGCONT)
     assert status_of(stuck) == 0
+
+
+def test_a_file_system_without_locks_is_written_with_a_warning(monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    with pytest.warns(modelio.ModelioWarning, match="has no locks"):
+        modelio.save(variant(1), "out/m.pdmodel")
+    assert computed_by("out") == 1 and len(os.listdir("out")) == 3
 
 
 @pytest.mark.parametrize("generation, path", LAYOUTS)
