@@ -11,6 +11,7 @@ from modelio.converters.onnx.ir.graph import Lowered
 from modelio.converters.onnx.targets import Target
 from modelio.errors import ModelioError, ModelioWarning
 from modelio.formats.reading import Unparsed
+from modelio.infer.kernels import library
 from modelio.infer.ort.channel_block import channel_block
 from modelio.infer.ort.providers import Settings
 from modelio.infer.plan import cache
@@ -32,7 +33,9 @@ class Request(NamedTuple):
     loss: str | None = None
 
 
-def target_for(settings: Settings) -> Target:
+def target_for(settings: Settings, profiled: bool = False) -> Target:
+    if settings.gpu is None and (kernels := library.in_use()):
+        return Target("cpu", lanes=kernels.lanes, profiled=profiled)
     if settings.gpu is None:
         block, threads = channel_block(), settings.threads or os.cpu_count() or 1
         return Target("cpu", block=block, winograd=block > 0 and threads <= _MAX_WINOGRAD_THREADS)
@@ -45,7 +48,7 @@ def compile_program(
     source: ModelSource, request: Request, settings: Settings, use_cache: bool, profile_prefix: str | None = None
 ) -> Runner:
     """A runner for one request to an inference model."""
-    target = target_for(settings)
+    target = target_for(settings, profiled=bool(profile_prefix))
     key = _key(source, request, target) if use_cache else None
     plan = cache.read(key, source.files) if key else None
     if plan is None:
@@ -89,6 +92,10 @@ def _plan(lowered: Lowered, program: Program, target: Target) -> Plan:
 
     if target.device == "cpu" and (cause := oversized(lowered.graph, machine_bytes())):
         raise ModelioError(f"Cannot run {program.path or 'the model'}: {cause}, more than this machine's memory.")
+    if target.lanes:
+        from modelio.infer.kernels.fuse import fuse
+
+        fuse(lowered.graph, program.params, target.lanes, target.profiled)
     plan = make_plan(lowered, program.params)
     plan.declared = [spec.name for spec in program.inputs]
     return plan
