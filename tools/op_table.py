@@ -1,6 +1,6 @@
-"""Write converters/describe/op_status.tsv and docs/ops.md: LD_LIBRARY_PATH=STAND_INS python -m tools.op_table
+"""Write converters/describe/op_status.tsv and docs/ops.md: python -m tools.op_table
 
-With --keep-placement it needs no stand-ins, and leaves the CUDA column as it is.
+With --keep-placement it needs no stand-ins for CUDA, and leaves the CUDA column as it is.
 """
 
 import collections
@@ -16,7 +16,8 @@ from modelio.converters.normalize.upgrade import UPGRADES, Row
 from modelio.converters.onnx.lowering.rules import all_rules
 from modelio.signatures import traits
 from tests.helpers.cases import op_cases
-from tools.cuda_placement import left_on_cpu
+from tools.cuda import stand_ins
+from tools.cuda.placement import left_on_cpu
 
 ROOT = Path(__file__).parent.parent
 CLASSES = [line.split("\t") for line in (ROOT / "tools/op_classes.tsv").read_text().splitlines()[1:]]
@@ -89,6 +90,8 @@ def measured_placement():
 def main():
     warnings.simplefilter("ignore", modelio.ModelioWarning)
     keep = "--keep-placement" in sys.argv
+    if not keep:
+        stand_ins.restart_on_them()
     before = {(status.op, status.generations): status.cuda for status in all_ops() if keep}
     placed, rows = collections.defaultdict(list) if keep else measured_placement(), []
     for op, generations, runs, exports in listed_ops():
