@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from modelio.errors import ModelioError
 from modelio.model import dtypes
 from modelio.model.lod import LoDTensor
 from modelio.model.program import TensorSpec
+
+if TYPE_CHECKING:
+    from modelio.infer.predictor import Predictor
 
 # Sizes for dynamic axes other than the batch: small ones first, then those that image models are built for.
 _SIZES = (64, 32, 8, 224, 320, 48, 640, 256, 512, 1, 2, 3, 4)
@@ -29,6 +33,27 @@ def candidates(
             if chosen not in tried and 8 * sum(map(math.prod, guessed)) <= MAX_BYTES:
                 tried.append(chosen)
                 yield {spec.name: _value(spec, shape) for spec, shape in zip(inputs, chosen)}
+
+
+def completed(
+    given: dict[str, Any], shapes: Mapping[str, Sequence[int]], predictor: Predictor, options: str
+) -> dict[str, Any]:
+    """The given feeds, and made-up values that the model accepts for the other inputs.
+
+    `options` are those with which the user can give others.
+    """
+    names = [spec.name for spec in predictor.inputs]
+    if unknown := sorted(shapes.keys() - names):
+        raise ModelioError(f"The model has no input {unknown[0]!r}; its inputs are {names}.")
+    errors = []
+    for made_up in candidates([spec for spec in predictor.inputs if spec.name not in given], shapes):
+        try:
+            predictor.run(made_up | given)
+            return made_up | given
+        except ModelioError as error:
+            errors.append(error)
+    cause = errors[0] if errors else "The inputs are too large to make up."
+    raise ModelioError(f"{cause}\nGive inputs that suit the model with {options}.")
 
 
 def _shape(spec: TensorSpec, known: Sequence[int], batch: int, size: int) -> list[int]:
