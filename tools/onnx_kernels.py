@@ -1,6 +1,6 @@
 """Write two tables under converters/onnx: the dtypes that each ONNX op takes, and those that ONNX Runtime lacks.
 
-onnxruntime-gpu lists its kernels only where the CUDA libraries load: see tools/cuda_stand_ins.py.
+onnxruntime-gpu lists its kernels only where the CUDA libraries load: see tools/cuda/stand_ins.py.
 """
 
 import json

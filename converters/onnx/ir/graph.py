@@ -17,7 +17,7 @@ OPSET = 21
 HOST_DOMAIN = "modelio.host"  # nodes that a NumPy kernel runs
 OWN_DOMAIN = "modelio"  # Guard, Check and Exact, which each target expands in its own way: see `emit`
 BLOCKED_DOMAIN = "com.microsoft.nchwc"  # ONNX Runtime's kernels for its channel-blocked layout
-ON_CPU = "kept_on_cpu"  # ends the name of a node with `on_cpu`
+ON_CPU = "on_cpu"  # ends the name of a node with `on_cpu`
 VERDICT = "modelio.verdict"  # the output that says which check failed, where a target defers checks
 _RANDOM_OPS = frozenset(
     "RandomUniform RandomUniformLike RandomNormal RandomNormalLike Bernoulli Multinomial Dropout".split()
@@ -149,7 +149,7 @@ class Node:
     domain: str = ""
     failure: str = ""  # for a run-time check: what it means when this node fails
     is_assertion: bool = False  # a check that runs although nothing reads its result
-    on_cpu: bool = False  # whether it is kept off the GPU, whose kernel could not take it
+    on_cpu: bool = False  # whether it is expected on the CPU, as arithmetic on sizes, in a graph for CUDA
     serial: int = field(default_factory=itertools.count().__next__)  # greater than that of any node made earlier
 
     @property
