@@ -108,7 +108,8 @@ if TYPE_CHECKING:
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'modelio' has no attribute {name!r}")
-    home = importlib.import_module(f"modelio.{_HOMES[name]}")
+    with importlib.import_module("modelio.collector").paused():  # which also keeps a fork from splitting the import
+        home = importlib.import_module(f"modelio.{_HOMES[name]}")
     value = globals()[name] = home if name == _HOMES[name] else getattr(home, name)
     return value
 
