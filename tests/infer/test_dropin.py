@@ -5,6 +5,7 @@ import pytest
 
 import modelio
 from modelio import inference
+from modelio.infer.dropin import predictor as dropin
 from modelio.infer.ort import cuda
 from tests.helpers.build import legacy_program
 from tests.helpers.cases import case
@@ -120,3 +121,29 @@ def test_mistakes_are_explained():
         predictor.run([IMAGES[0]])
     with pytest.raises(modelio.ModelioError, match="no value yet"):
         predictor.get_output_handle("fetch_name_0").copy_to_cpu()
+
+
+def test_getters_start_as_paddles_do():
+    """As recorded from Paddle 3.3.1 and 2.6.2."""
+    config = inference.Config()
+    assert config.mkldnn_enabled() and config.onednn_enabled() and config.ir_optim()
+    assert not config.trt_allow_build_at_runtime() and not config.shape_range_info_collected()
+    config.collect_shape_range_info("a")
+    config.enable_tuned_tensorrt_dynamic_shape("b")
+    config.disable_mkldnn()
+    assert config.shape_range_info_collected() and config.trt_allow_build_at_runtime()
+    assert (config.shape_range_info_path(), config.mkldnn_enabled()) == ("b", False)
+
+
+def test_settings_for_a_gpu_are_passed_on_or_named(monkeypatch):
+    monkeypatch.setattr(dropin, "choose_gpu", lambda device: 0)
+    config = inference.Config(*FILES)
+    config.enable_use_gpu(100, 1)
+    config.enable_tensorrt_engine(precision_mode=inference.PrecisionType.Half)
+    config.set_trt_dynamic_shape_info({"image": [1, 8]}, {"image": [9, 8]}, {"image": [4, 8]})
+    config.exp_disable_mixed_precision_ops({"feed", "fetch"})
+    inference.InternalUtils.disable_tensorrt_half_ops(config, {"layer_norm"})
+    with pytest.warns(modelio.ModelioWarning, match=r"out of half precision, \['layer_norm'\]"):
+        options = dropin._options(config)
+    ranges = {"image": ((1, 8), (4, 8), (9, 8))}
+    assert options == {"device": "cuda:1", "threads": 1, "precision": "fp16", "tensorrt": ranges}
