@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from modelio.converters.onnx.targets.deferred import CARRIES_VERDICT, FIRST_FAILURE, INDEX
 from modelio.errors import ModelioError
+from modelio.infer.kernels.library import fused_failure
 from modelio.infer.plan.plan import Segment
 
 _WORDINGS = {
@@ -16,14 +17,17 @@ _WORDINGS = {
     r"invalid ind(?:ex|ice) found, ind(?:ex|ice) = (-?\d+)": r"index \1 is out of range",
     r"Failed to allocate memory for requested buffer of size (\d+)": r"out of memory for a tensor of \1 bytes",
     r"Out of range value in index tensor": "an index is out of range",
+    r"Invalid value/s in sequence_lens": "a length is negative or exceeds the number of steps",
     r"shape.Size\(\) must be >= 0": "a size is negative",
     r"^\s*Integer overflow": "a size is too large",
+    r"TArray size must be within range \[0, 8\]": "CUDA's kernel takes at most 8 axes. Run it on the CPU",
     r"terminate flag": "it was stopped",
-    r"cannot use the graph capture feature": "cuda_graph cannot be used, as some of its nodes run on the CPU",
 }
 
 
 def explained(action: str, error: Exception, segment: Segment, failures: Sequence[str]) -> ModelioError:
+    if failure := fused_failure(str(error)):
+        return ModelioError(f"{action} {failure}.")
     source = segment.source_of(str(error))
     verdict = re.search(r"requested shape:\{0,(\d+),([01]),(\d+)\}", str(error))
     if source.failure == CARRIES_VERDICT and verdict:

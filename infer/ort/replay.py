@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from modelio.errors import ModelioError
+from modelio.errors import ModelioError, UnsupportedError
 from modelio.infer.ort import cuda
 
 _MAX_GRAPHS = 16
@@ -25,7 +25,7 @@ class Replayer:
     def __init__(self, first: Any, start: Callable[[], Any], gpu: int) -> None:
         for value, memory in zip(first.get_inputs(), first.get_input_memory_infos()):
             if _is_host(memory):
-                raise ModelioError(
+                raise UnsupportedError(
                     f"cuda_graph cannot be used: the host reads input {value.name!r}, and every replay would keep its "
                     "first value. Leave it off."
                 )

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from modelio.converters.onnx.ir.graph import ON_CPU
-from modelio.errors import ModelioError
+from modelio.errors import ModelioError, UnsupportedError
+from modelio.infer.kernels import library
 from modelio.infer.ort import cuda, interrupts
 from modelio.infer.ort.messages import explained
-from modelio.infer.ort.messages import plain_cause as plain_cause
-from modelio.infer.ort.providers import Providers, Settings
+from modelio.infer.ort.providers import CPU, Providers, Settings
 from modelio.infer.plan.plan import Segment
 from modelio.model import dtypes
 
@@ -42,6 +42,8 @@ class Session:
         except ModelioError:
             raise
         except Exception as error:  # ONNX Runtime's errors share no base class
+            if "graph capture" in str(error):
+                raise self._uncapturable(providers, options) from None
             raise explained("Cannot prepare", error, segment, failures) from None
         self._replayer = None
         if settings.cuda_graph and settings.gpu is not None:
@@ -51,13 +53,23 @@ class Session:
         elif settings.gpu is not None:  # the session has copied them, and no forked child can use CUDA
             self._weights, segment.loose_weights = [], {}
 
+    def _uncapturable(self, providers: Providers, options: Any) -> ModelioError:
+        """ONNX Runtime does not say which node is in the way, but a session without the capture shows it."""
+        plain = [(name, {k: v for k, v in given.items() if k != "enable_cuda_graph"}) for name, given in providers]
+        with cuda.using(self.settings.gpu):
+            native = _start(self.segment, self.settings, plain, options)
+        parts = [part for part in native.get_provider_graph_assignment_info() if part.ep_name == CPU]
+        names = [node.name for part in parts for node in part.get_nodes() if ON_CPU not in node.name]
+        origin = next(filter(None, (self.segment.source_of(name).origin for name in names)), "some of the model")
+        return UnsupportedError(f"cuda_graph cannot be used: {origin} runs on the CPU. Leave it off.")
+
     def _options(self, profile_prefix: str | None) -> Any:
         options = self.runtime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         options.intra_op_num_threads = int(self.settings.threads or 0)
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-        if self.settings.gpu is not None and ON_CPU.encode() in self.segment.model:
-            options.add_session_config_entry("session.name_based_layer_assignment", f"cpu({ON_CPU})")
+        if self.settings.gpu is None:
+            library.attach(options, self.settings.threads)
         if profile_prefix:
             options.enable_profiling, options.profile_file_prefix = True, profile_prefix
         if folder := self.segment.weights_folder:

@@ -12,6 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import xxhash
+
 from modelio.converters.onnx.ir.graph import Port
 from modelio.errors import ModelioError
 from modelio.infer.plan import cache
@@ -75,7 +77,7 @@ def options(gpu: int, fp16: bool, memory_limit: int | None, profile: dict[str, s
     if memory_limit:
         found["trt_max_workspace_size"] = int(memory_limit)
     # TensorRT names an engine after the graph alone, so whatever else it depends on chooses the folder.
-    if key and (folder := cache.engine_folder(cache.entry_key(key, profile, _tf32_is_off()))):
+    if key and (folder := cache.engine_folder(xxhash.xxh3_128_hexdigest(ascii((key, profile, _tf32_is_off()))))):
         found |= {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(folder)}
     return found
 

@@ -14,6 +14,7 @@ from modelio.infer.ort.providers import Settings, providers_for
 from modelio.infer.ort.session import Session
 from modelio.infer.plan.plan import HostCall, HostControl, Plan, Segment, Step, Steps
 from modelio.infer.runtime import host_kernels
+from modelio.infer.runtime.size_advice import SizeAdvice
 
 
 class Runner:
@@ -23,6 +24,7 @@ class Runner:
         self, plan: Plan, settings: Settings, *, key: str | None = None, profile_prefix: str | None = None
     ) -> None:
         self.plan, self.settings = plan, settings
+        self._sizes = SizeAdvice()
         providers = providers_for(settings, plan.inputs, key)
         segments = [step for step in self.all_steps() if isinstance(step, Segment)]
         self.sessions = {
@@ -38,17 +40,22 @@ class Runner:
 
     def run(self, feeds: Mapping[str, Any], on_device: bool = False) -> dict[str, Any]:
         """Every value that crosses between steps, by name, the feeds included."""
-        values = dict(feeds)
         try:
-            self._take(self.plan.main, values, on_device)
-            verdict = self.plan.verdict
-            if verdict and (failed := failed_check(self.plan.failures, *on_host(values[verdict]).tolist())):
-                raise failed
+            return self._run(feeds, on_device)
         except ModelioError as error:
             fed = [port for port in self.plan.inputs if isinstance(feeds.get(port.tensor), np.ndarray)]
             if free := [f"{p.name!r} {list(feeds[p.tensor].shape)}" for p in fed if None in (p.shape or ())]:
-                error.args = (f"{error}\nThe feeds' shapes were {', '.join(free[:8])}.",)
+                advice = ""
+                if not (self.settings.cuda_graph or self.settings.tensorrt):  # each trial would leave a graph or engine
+                    advice = self._sizes.after(str(error), fed, feeds, self._run)
+                error.args = (f"{error}\nThe feeds' shapes were {', '.join(free[:8])}.{advice}",)
             raise
+
+    def _run(self, feeds: Mapping[str, Any], on_device: bool = False) -> dict[str, Any]:
+        values, verdict = dict(feeds), self.plan.verdict
+        self._take(self.plan.main, values, on_device)
+        if verdict and (failed := failed_check(self.plan.failures, *on_host(values[verdict]).tolist())):
+            raise failed
         return values
 
     def _take(self, steps: Steps, values: MutableMapping[str, Any], on_device: bool = False) -> None:

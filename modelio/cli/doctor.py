@@ -14,6 +14,7 @@ from modelio.cli.shared.output import echo_table
 @click.command("doctor")
 def command() -> None:
     """Say what is installed, and why CUDA is or is not usable."""
+    from modelio.infer.kernels import library
     from modelio.infer.ort import cuda
     from modelio.infer.plan import cache
 
@@ -22,6 +23,7 @@ def command() -> None:
         ("modelio", __version__),
         ("Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}, {os.cpu_count()} cores"),
         ("ONNX Runtime", builds or "not installed by pip"),
+        ("CPU kernels", library.description()),
         ("Cache", cache.folder() or "off"),
     ])  # fmt: skip
     runtime, problem = cuda.onnxruntime(), cuda.problem()

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+
 from modelio.converters.onnx.ir.graph import Lowered
 from modelio.converters.onnx.ir.stages import after_stage
 from modelio.converters.onnx.rewrites import affine, attention, constants, half
 from modelio.converters.onnx.rewrites.engine import FOLDED_OPS, Patterns, apply_patterns
 from modelio.converters.onnx.targets import Target
-from modelio.converters.onnx.targets.cuda import capture, checks, limits, missing_kernels, ties
-from modelio.converters.onnx.targets.cuda.residence import REDUCTIONS
+from modelio.converters.onnx.targets.cuda import capture, checks, limits, missing_kernels, ranks, ties
+from modelio.converters.onnx.targets.cuda.residence import REDUCTIONS, Residence
 from modelio.converters.onnx.targets.ort import formulas
 
 _MISSING_KERNELS: Patterns = [
@@ -43,12 +45,16 @@ def finish(lowered: Lowered, target: Target) -> None:
     checks.defer_checks(lowered)
     after_stage("deferring the checks", graph)
     apply_patterns(graph, _HAZARDS, rounds=1)
+    apply_patterns(graph, ranks.PATTERNS, rounds=1)
     if target.fp16 and not target.tensorrt:
         apply_patterns(graph, [(FOLDED_OPS, constants.precompute)])
         half.to_half(graph)
     if target.cuda_graph:
         capture.pass_sizes_as_arguments(graph)
+        apply_patterns(graph, [("Concat", capture.concat_in_groups)])
     else:
         attention.plain_where_refused(graph)
+    apply_patterns(graph, [("Mod", functools.partial(limits.remainder_by_division, Residence(graph)))], rounds=1)
     graph.prune()
-    limits.keep_high_ranks_on_cpu(graph)
+    if target.cuda_graph:
+        capture.mark_size_arithmetic(graph)

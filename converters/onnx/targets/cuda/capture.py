@@ -6,6 +6,7 @@ from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.builder import Builder
 from modelio.converters.onnx.ir.folding import static_size
 from modelio.converters.onnx.ir.graph import HOST_DOMAIN, Graph, Node, Tensor
+from modelio.converters.onnx.rewrites.engine import View, operands
 from modelio.converters.onnx.targets.cuda.residence import (
     SIZE_OPS,
     SIZED_BY_DATA,
@@ -16,12 +17,19 @@ from modelio.converters.onnx.targets.cuda.residence import (
 from modelio.errors import UnsupportedError
 from modelio.model import dtypes
 
+_MAX_CONCATENATED = 32
+
 
 def refuse_what_a_replay_would_freeze(graph: Graph) -> None:
-    from_data = set(graph.inputs)
+    residence, from_data, varying = Residence(graph), set(graph.inputs), set(graph.inputs)
     for node in graph.nodes:
-        if reason := _obstacle(node, from_data):
+        reason = _obstacle(node, from_data)
+        if not reason and any(x in varying and not residence.on_host(x) for x in host_operands(node).values()):
+            reason = "needs a size that is worked out on the GPU"
+        if reason:
             raise UnsupportedError(f"cuda_graph cannot be used: {node.origin or node.op} {reason}. Leave it off.")
+        if not varying.isdisjoint(node.inputs):
+            varying.update(node.outputs)
         if node.op not in SIZE_OPS and not from_data.isdisjoint(node.inputs):
             from_data.update(node.outputs)
 
@@ -39,8 +47,6 @@ def _obstacle(node: Node, from_data: set[Tensor]) -> str | None:
         return "makes a tensor array"
     if not from_data.isdisjoint(host_operands(node).values()):
         return "takes a size or a setting from the data, which every replay would keep"
-    if node.op == "Mod" and dtypes.is_integer(node.outputs[0].dtype) and node.inputs[1] in from_data:
-        return "has an integer divisor that the host must check"
     return None
 
 
@@ -62,10 +68,31 @@ def pass_sizes_as_arguments(graph: Graph) -> None:
 
 
 def _moved(x: Tensor, residence: Residence) -> Tensor:
-    if x.node is None or x.const is not None or not residence.on_host(x) or not static_size(x.shape):
+    """A single integer is passed as it is. Whatever else is computed again, from such integers."""
+    node, count = x.node, static_size(x.shape)
+    if node is None or x.const is not None or not residence.on_host(x):
         return x
-    if dtypes.is_float(x.dtype):
-        given = [operand and _moved(operand, residence) for operand in x.node.inputs]
-        return g.ops(x.node.op, len(x.node.outputs), *given, **x.node.attrs)[x.node.outputs.index(x)]
-    entries = [on_device(size) for size in g.entries(g.ints(x))]
-    return g.cast(g.reshape(g.stack(entries, 0), g.dims(x)), x.dtype)
+    if count and not dtypes.is_float(x.dtype) and (count == 1 or node.op in SIZE_OPS):
+        entries = [on_device(size) for size in g.entries(g.ints(x))]
+        return g.cast(g.reshape(g.stack(entries, 0), g.dims(x)), x.dtype)
+    if node.op in SIZE_OPS:
+        return x
+    given = [operand and _moved(operand, residence) for operand in node.inputs]
+    return g.ops(node.op, len(node.outputs), *given, **node.attrs)[node.outputs.index(x)]
+
+
+def concat_in_groups(node: Node, _view: View) -> Tensor | None:
+    """Concat(a, b, ..., z) -> Concat(Concat(a, b, ...), Concat(..., z)), since a capture takes only so many."""
+    parts, axis = operands(node), node.attrs["axis"]
+    if len(parts) <= _MAX_CONCATENATED:
+        return None
+    starts = range(0, len(parts), _MAX_CONCATENATED)
+    return g.concat([g.concat(parts[start : start + _MAX_CONCATENATED], axis) for start in starts], axis)
+
+
+def mark_size_arithmetic(graph: Graph) -> None:
+    """Any other node that ONNX Runtime puts on the CPU is then known to be what prevents a capture."""
+    residence = Residence(graph)
+    for node in graph.nodes:
+        if node.op not in SIZE_OPS and residence.on_host(node.outputs[0]):
+            node.on_cpu = True

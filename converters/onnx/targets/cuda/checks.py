@@ -16,13 +16,14 @@ from modelio.converters.onnx.ir.graph import OWN_DOMAIN, VERDICT, Graph, Lowered
 from modelio.converters.onnx.rewrites.engine import operands
 from modelio.converters.onnx.targets.cuda import verdicts
 from modelio.converters.onnx.targets.cuda.bounds import Bounds, guarding_condition, size_needed
-from modelio.converters.onnx.targets.cuda.residence import SIZE_OPS, Residence, host_operands, on_device
+from modelio.converters.onnx.targets.cuda.residence import RECURRENCES, SIZE_OPS, Residence, host_operands, on_device
 from modelio.converters.onnx.targets.cuda.verdicts import Report
 from modelio.converters.onnx.targets.deferred import INDEX
 from modelio.model import dtypes
 
 # In the words that the CPU's own errors are put in.
 _BAD_INDEX, _SOME_BAD_INDEX = f"index {INDEX} is out of range", "an index is out of range"
+_BAD_LENGTH = "a length is negative or exceeds the number of steps"
 _ZERO_DIVISOR = {"Div": "Integer division by zero", "Mod": "Integer modulo by zero"}
 
 
@@ -125,6 +126,8 @@ class _Checker:
             self._check_along_axis(node, scope)
         elif node.op in ("GatherND", "ScatterND"):
             self._check_coordinates(node, scope)
+        elif node.op in RECURRENCES and len(node.inputs) > 4 and node.inputs[4]:
+            self._check_lengths(node, node.inputs[4], scope)
         elif node.op == "RoiAlign":
             self._check_images(node, scope)
         elif node.op in _ZERO_DIVISOR and dtypes.is_integer(node.outputs[0].dtype):
@@ -165,6 +168,12 @@ class _Checker:
         images, _, index = operands(node)
         self._require_room(node, g.shape(images, 0, 1), index)
         node.inputs[2] = self._inside(index, on_device(g.dim(images, 0)), _BAD_INDEX, scope)
+
+    def _check_lengths(self, node: Node, lengths: Tensor, scope: _Scope) -> None:
+        wide = g.cast(lengths, "int64")
+        ok = (wide >= 0) & (wide <= on_device(g.dim(operands(node)[0], 0)))
+        if ok.const is None or not ok.const.all():
+            node.inputs[4] = self._defer(lengths, ok, _BAD_LENGTH, scope)
 
     def _require_room(self, node: Node, sizes: Tensor, index: Tensor) -> None:
         """These kernels do not test an index at all, and along an empty axis even 0 is out of range."""

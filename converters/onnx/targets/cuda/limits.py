@@ -5,13 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from modelio.converters.onnx.ir import emit as g
-from modelio.converters.onnx.ir.graph import Graph, Node, Tensor
+from modelio.converters.onnx.ir.graph import Node, Tensor
 from modelio.converters.onnx.library import windows
 from modelio.converters.onnx.rewrites.engine import View, operands
+from modelio.converters.onnx.targets.cuda.residence import Residence
 from modelio.model import dtypes
 
-_MAX_RANK = 8
-_ANY_RANK = frozenset("Shape Size Reshape Squeeze Unsqueeze Flatten Identity Cast If Loop".split())
 _MAX_MULTIPLIED_POWER = 64
 
 
@@ -33,7 +32,7 @@ def reduce_keeping_axes(node: Node, _view: View) -> Tensor | None:
     kept = g.op(node.op, x, *axes, **node.attrs | {"keepdims": 1})
     if not axes and x.shape is None:
         return g.reshape(kept, [])
-    return g.op("Squeeze", kept, *(axes or [list(range(x.rank))]))
+    return g.op("Squeeze", kept, axes[0] if axes else list(range(x.rank)))
 
 
 def normalization_as_arithmetic(node: Node, _view: View) -> Tensor | None:
@@ -112,8 +111,15 @@ def _multiplied(x: Tensor, times: int) -> Tensor:
     return half * half * x if times % 2 else half * half
 
 
-def keep_high_ranks_on_cpu(graph: Graph) -> None:
-    """The kernels hold sizes and strides in arrays of eight."""
-    for node in graph.walk():
-        ranks = [len(tensor.shape or ()) for tensor in (*operands(node), *node.outputs)]
-        node.on_cpu = not node.domain and node.op not in _ANY_RANK and max(ranks, default=0) > _MAX_RANK
+def remainder_by_division(residence: Residence, node: Node, _view: View) -> Tensor | None:
+    """For an integer divisor that is not constant, the host would wait to test it for zero, as `checks` has done.
+
+    Mod(x, y) -> x - x / y * y, moved by y where its sign differs
+    """
+    x, y = operands(node)
+    if not dtypes.is_integer(x.dtype) or y.const is not None or residence.on_host(node.outputs[0]):
+        return None
+    rest = x - x / y * y
+    if node.attrs.get("fmod"):
+        return rest
+    return g.where(((rest < 0) & (y > 0)) | ((rest > 0) & (y < 0)), rest + y, rest)

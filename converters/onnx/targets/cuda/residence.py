@@ -9,6 +9,7 @@ SIZE_OPS = ("Shape", "Size")
 # The host waits for these kernels, to learn how large their results are.
 SIZED_BY_DATA = ("NonZero", "Compress", "Unique", "NonMaxSuppression")
 REDUCTIONS = "ReduceSum ReduceMax ReduceMin ReduceMean ReduceProd"
+RECURRENCES = ("LSTM", "GRU", "RNN")
 
 _SMALL_CONSTANT = 100  # ONNX Runtime copies none larger to the host
 _WITH_SETTINGS = f"""
@@ -18,7 +19,7 @@ _WITH_SETTINGS = f"""
 _HOST_OPERANDS = {
     **dict.fromkeys(_WITH_SETTINGS.split(), slice(1, None)),
     **dict.fromkeys((*SIZED_BY_DATA, "Range", "ConstantOfShape", "If"), slice(None)),
-    **dict.fromkeys(("LSTM", "GRU", "RNN"), slice(4, 5)),
+    **dict.fromkeys(RECURRENCES, slice(4, 5)),
     "Loop": slice(2),
     "SequenceInsert": slice(2, 3),
 }
