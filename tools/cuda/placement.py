@@ -1,15 +1,9 @@
-"""Report the tensor work that ONNX Runtime would leave on the CPU under CUDA, as a JSON line per case.
+"""The tensor work that ONNX Runtime would leave on the CPU under CUDA.
 
-    LD_LIBRARY_PATH=STAND_INS python -m tools.cuda_placement FOLDER_OR_ARCHIVE... [-k REGEX]
-
-It needs no GPU (see cuda_stand_ins.py) and computes nothing.
+It needs the stand-ins or a GPU, and computes nothing. `rehearse.py --placement` prints it.
 """
 
-import argparse
-import json
 import re
-import warnings
-from pathlib import Path
 
 import modelio
 from modelio.converters.onnx.ir.folding import static_size
@@ -20,7 +14,6 @@ from modelio.infer.plan.derived_weights import Derivation
 from modelio.infer.plan.plan import Segment
 from modelio.infer.plan.planning import make_plan
 from modelio.infer.runtime.runner import Runner
-from tests.helpers.cases import cases_in
 
 SHAPE_SIZE = 16  # an integer or boolean tensor of up to this many elements is a shape, an index or a condition
 
@@ -70,23 +63,3 @@ def left_on_cpu(model):
                     (node.origin.op if node.origin else "", placed.op_type, (node.inputs or node.outputs)[0].dtype)
                 )
     return sorted(found)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sources", nargs="+", type=Path)
-    parser.add_argument("-k", default="", help="only cases whose name matches")
-    args = parser.parse_args()
-    warnings.simplefilter("ignore", modelio.ModelioWarning)
-    for case in (case for source in args.sources for case in cases_in(source) if re.search(args.k, case.name)):
-        feeds, _ = next(case.samples())
-        is_float32 = {value.dtype.name for value in feeds.values() if value.dtype.kind in "fc"} == {"float32"}
-        try:
-            on_cpu = left_on_cpu(case.model)
-        except modelio.ModelioError as error:
-            on_cpu = [("", f"error: {error}", "")]
-        print(json.dumps({"case": case.name, "float32": is_float32, "on_cpu": on_cpu}), flush=True)
-
-
-if __name__ == "__main__":
-    main()
