@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -40,7 +40,7 @@ class RunComparison:
 
 def compare_runs(a: Program, b: Program, feeds: Mapping[str, Any], tolerance: Tolerance) -> RunComparison:
     shared_params = set(a.params) & set(b.params)
-    first, second = _variables(a, shared_params), _variables(b, shared_params)
+    first, second = variables_between(a, shared_params), variables_between(b, shared_params)
     values_a, values_b = _run(a, first, feeds), _run(b, second, feeds)
     counterparts = {variable.name: variable for variable in second}
     if max(a.generation, b.generation) < 3 and {variable.name for variable in first} <= set(counterparts):
@@ -53,19 +53,19 @@ def compare_runs(a: Program, b: Program, feeds: Mapping[str, Any], tolerance: To
     divergence = None
     for mine, theirs in pairs:
         value = values_a[mine.name]
-        detail = _difference(value, values_b[theirs.name], tolerance)
+        detail = difference(value, values_b[theirs.name], tolerance)
         if detail and not (could_be_mispaired and any(_is_like(value, v, tolerance) for v in values_b.values())):
             divergence = Divergence(mine.name, theirs.name, mine.op, detail)
             break
     outputs = []
     for output, other in zip(a.outputs, b.outputs):
-        if detail := _difference(values_a[output.name], values_b[other.name], tolerance):
+        if detail := difference(values_a[output.name], values_b[other.name], tolerance):
             outputs.append(Difference(output.name, detail))
             divergence = divergence or Divergence(output.name, other.name, "fetch", detail)
     return RunComparison(len(pairs), divergence, outputs)
 
 
-def _variables(program: Program, shared_params: set[str]) -> list[_Variable]:
+def variables_between(program: Program, shared_params: Collection[str] = ()) -> list[_Variable]:
     """The tensors that lie between the inputs and the outputs and can be fetched, in running order."""
     flow = flow_of(program)
     steps = ancestors(tensor for _, tensor in flow.outputs)
@@ -94,7 +94,7 @@ def _run(program: Program, variables: list[_Variable], feeds: Mapping[str, Any])
     )
 
 
-def _difference(a: Any, b: Any, tolerance: Tolerance) -> str | None:
+def difference(a: Any, b: Any, tolerance: Tolerance) -> str | None:
     if getattr(a, "lod", None) != getattr(b, "lod", None):
         return "the sequence offsets differ"
     x, y = np.asarray(a), np.asarray(b)
@@ -104,4 +104,4 @@ def _difference(a: Any, b: Any, tolerance: Tolerance) -> str | None:
 
 
 def _is_like(a: Any, b: Any, tolerance: Tolerance) -> bool:
-    return np.shape(a) == np.shape(b) and not _difference(a, b, tolerance)
+    return np.shape(a) == np.shape(b) and not difference(a, b, tolerance)

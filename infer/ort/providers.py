@@ -48,13 +48,11 @@ class Settings:
         return "cpu" if self.gpu is None else f"cuda:{self.gpu}"
 
     def harmful_optimizers(self) -> list[str]:
-        """Those of ONNX Runtime's own rewrites that would change a result on CUDA, or fail there."""
+        """Those of ONNX Runtime's own rewrites that would change a result, or fail on the device."""
+        harmful = ["WeightBiasQuantization"]  # rounds float weights that lie between quantised ops
         if self.gpu is None:
-            return []
-        harmful = [
-            "WeightBiasQuantization",  # rounds float weights that lie between quantised ops
-            "BiasSoftmaxFusion",  # its kernel fails on an empty tensor
-        ]
+            return harmful
+        harmful.append("BiasSoftmaxFusion")  # its kernel fails on an empty tensor
         if self.precision == "fp16":
             harmful.append("MatmulTransposeFusion")  # makes a Cast that no device gets, so the model does not load
         return harmful

@@ -77,7 +77,8 @@ def options(gpu: int, fp16: bool, memory_limit: int | None, profile: dict[str, s
     if memory_limit:
         found["trt_max_workspace_size"] = int(memory_limit)
     # TensorRT names an engine after the graph alone, so whatever else it depends on chooses the folder.
-    if key and (folder := cache.engine_folder(xxhash.xxh3_128_hexdigest(ascii((key, profile, _tf32_is_off()))))):
+    name = xxhash.xxh3_128_hexdigest(ascii((key, profile, _tf32_is_off())).encode())
+    if key and (folder := cache.engine_folder(name)):
         found |= {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(folder)}
     return found
 

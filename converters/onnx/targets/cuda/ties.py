@@ -16,7 +16,6 @@ _PAST_FLOAT32 = 1e39
 _ULP, _TINY = 2.0**-51, 2.0**-149  # twice float64's relative spacing; the least float32
 _PLACES = 2**26  # this many steps of _ULP fit between two float32 values
 _PAST_ANY_PLACE = 2**31
-_LARGEST_KEY = 2**63 - 2
 
 
 def stable_top_k(node: Node, _view: View) -> list[Tensor] | None:
@@ -47,8 +46,9 @@ def _finite_keys(x: Tensor) -> Tensor:
     """Keys in the order of x, strictly inside their dtype's limits. NaN comes after infinity."""
     if not dtypes.is_float(x.dtype):
         wide = g.cast(x, "int64")
-        if x.dtype == "int64":  # not by Clip, which misorders large int64 values on the CPU
-            wide = g.where(wide < -_LARGEST_KEY, -_LARGEST_KEY, g.where(wide > _LARGEST_KEY, _LARGEST_KEY, wide))
+        if x.dtype == "int64":
+            limits = np.iinfo("int64")
+            wide = wide + g.cast(g.equal(wide, limits.min), "int64") - g.cast(g.equal(wide, limits.max), "int64")
         return wide
     wide, bound = g.cast(x, "float64"), _PAST_FLOAT32
     if x.dtype == "float64":
