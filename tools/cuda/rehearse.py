@@ -140,7 +140,9 @@ def check_cuda_graph(case):
         predictor.run(first_feeds(case))
     log = stand_ins.take_log()
     assert not [line for line in log if line.startswith("invalid")], {line for line in log if "invalid" in line}
-    assert log.count("capture") == any(node.device == "cuda" for node in predictor.placement()), f"{log.count('capture')} captures"
+    assert log.count("capture") == any(node.device == "cuda" for node in predictor.placement()), (
+        f"{log.count('capture')} captures"
+    )
 
 
 def check_placement(case):
