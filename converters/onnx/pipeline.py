@@ -11,6 +11,7 @@ from modelio.converters.normalize import find_variable, normalize, translate
 from modelio.converters.normalize.training import has_gradient_ops, translate_training
 from modelio.converters.normalize.training.backward import GRAD
 from modelio.converters.onnx.ir.graph import Lowered
+from modelio.converters.onnx.lowering.detectors import cut_before_nms
 from modelio.converters.onnx.lowering.lower import lower
 from modelio.converters.onnx.targets import Target
 from modelio.converters.onnx.targets.passes import rewrite
@@ -29,10 +30,13 @@ def build_graph(
 
 
 @collector.paused()
-def lower_program(program: Program, fetch: Sequence[str] | None = None, loss: str | None = None) -> Lowered:
+def lower_program(
+    program: Program, fetch: Sequence[str] | None = None, loss: str | None = None, nms: bool = True
+) -> Lowered:
     """The graph that computes the model's outputs, or the variables named in `fetch`, for no target yet.
 
-    "x@GRAD" there is the gradient of the sum of `loss` with respect to x.
+    "x@GRAD" there is the gradient of the sum of `loss` with respect to x. Without `nms`, a detector ends at
+    its boxes and scores.
     """
     fetch, loss = fetch_names(fetch), loss_name(loss)
     if fetch is not None and not fetch:
@@ -45,9 +49,14 @@ def lower_program(program: Program, fetch: Sequence[str] | None = None, loss: st
             needed = fetch and [name.removesuffix(GRAD) for name in (*fetch, loss) if name]
             program, messages = inference_part(program, needed and list(dict.fromkeys(needed)))
         if any(name.endswith(GRAD) for name in fetch or ()) or has_gradient_ops(program):
+            if not nms:
+                raise ModelioError("A model with gradients cannot end before its NMS. Fetch its boxes by name.")
             lowered = _lower_with_gradients(program, fetch, loss)
         else:
-            lowered = lower(normalize(program, fetch))
+            canonical = normalize(program, fetch)
+            if not nms and not cut_before_nms(canonical):
+                messages.append("The model has no NMS over boxes and scores to leave out, so all of it is exported.")
+            lowered = lower(canonical)
     lowered.warnings += messages  # the plan repeats them at a start from the cache
     return lowered
 

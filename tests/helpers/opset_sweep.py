@@ -39,8 +39,8 @@ def stock_runner(path, opset):
     return run
 
 
-def verify(case, opset, path):
-    modelio.export_onnx(case.model, path, opset, overwrite=True)
+def verify(case, opset, path, plain=False):
+    modelio.export_onnx(case.model, path, opset, overwrite=True, plain=plain)
     case.verify(stock_runner(path, opset))
 
 
@@ -50,21 +50,23 @@ def main():
     parser.add_argument("sources", nargs="*", type=Path)
     parser.add_argument("-k", default="", help="only cases whose name matches")
     parser.add_argument("-v", action="store_true", help="print each refusal")
+    parser.add_argument("--plain", action="store_true", help="cases of the corners that it gives up then fail")
+    parser.add_argument("--step", type=int, default=1, help="only every so many cases")
     args = parser.parse_args()
     warnings.simplefilter("ignore", modelio.ModelioWarning)
     cases = [case for source in args.sources for case in cases_in(source)] or op_cases()
     counts = collections.Counter()
     with tempfile.TemporaryDirectory() as folder:
-        for case in (case for case in cases if re.search(args.k, case.name)):
+        for case in (case for case in cases[:: args.step] if re.search(args.k, case.name)):
             opset, outcome = args.opset, "passes"
             try:
                 try:
-                    verify(case, opset, Path(folder, "m.onnx"))
+                    verify(case, opset, Path(folder, "m.onnx"), args.plain)
                 except OpsetError as error:
                     opset, outcome = error.needed, f"is refused, and passes at opset {error.needed}"
                     if args.v:
                         print(case.name, error)
-                    verify(case, opset, Path(folder, "m.onnx"))
+                    verify(case, opset, Path(folder, "m.onnx"), args.plain)
             except UnsupportedError:
                 outcome = "exports at no opset"
             except Exception as error:

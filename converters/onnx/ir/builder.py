@@ -27,9 +27,8 @@ class Builder:
 
     keeps_corner_cases = False  # as Exact, Guard and Check nodes, for a target to expand; else they expand at once
 
-    def __init__(self, graph: Graph | None = None, generation: int = 3) -> None:
+    def __init__(self, graph: Graph | None = None) -> None:
         self.graph = graph or Graph()
-        self.generation = generation
         self.origin: Origin | None = None
         self.draws = 0  # how many sources of random numbers there are
         self.warnings: dict[str, None] = {}

@@ -96,6 +96,7 @@ _FOLDS: dict[str, Callable[..., Any]] = _MOVES | {
     "Transpose": lambda x, perm=None: np.transpose(x, perm),
     "Where": np.where,
 }
+FOLDED = tuple(_FOLDS)
 
 
 def fold(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -37,11 +37,15 @@ def serialize(
     output_names: Sequence[str],
     place: Callable[[Tensor], Location | None] | None = None,
     opset: int = OPSET,
+    shapes: Mapping[Tensor, Sequence[int | str]] | None = None,
 ) -> Serialized:
-    """Inputs are called by their `name`. `place` says which constants are external data, and where."""
+    """Inputs are called by their `name`. `place` says which constants are external data, and where.
+
+    With `shapes`, which name the sizes of the main graph, every inner value has its type in the model too.
+    """
     ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
     model = onnx.ModelProto(ir_version=ir_version, producer_name="modelio", producer_version=modelio.__version__)
-    writer = _Writer(model.graph, place, {*output_names, *(tensor.name for tensor in graph.inputs)})
+    writer = _Writer(model.graph, place, shapes, {*output_names, *(tensor.name for tensor in graph.inputs)})
     writer.names.update((tensor, tensor.name) for tensor in graph.inputs)
     writer.write_graph(graph, model.graph, output_names)
     model.opset_import.add(domain="", version=opset)
@@ -52,8 +56,14 @@ def serialize(
 
 
 class _Writer:
-    def __init__(self, root: onnx.GraphProto, place: Callable[[Tensor], Location | None] | None, taken: set[str]):
-        self.root, self.place, self.taken = root, place, taken
+    def __init__(
+        self,
+        root: onnx.GraphProto,
+        place: Callable[[Tensor], Location | None] | None,
+        shapes: Mapping[Tensor, Sequence[int | str]] | None,
+        taken: set[str],
+    ):
+        self.root, self.place, self.shapes, self.taken = root, place, shapes, taken
         self.names: dict[Tensor, str] = {}
         self.nodes: list[Node] = []
         self.counter = itertools.count()
@@ -89,7 +99,7 @@ class _Writer:
         for tensor in graph.inputs:
             if not is_main:
                 self.names[tensor] = self.unique(f"carried_{next(self.counter)}")
-            proto.input.append(_value_info(self.names[tensor], tensor, is_main))
+            proto.input.append(self.value_info(self.names[tensor], tensor, is_main))
         if output_names is None:
             output_names = [self.unique(f"yielded_{next(self.counter)}") for _ in graph.outputs]
         made_here = {tensor for node in graph.nodes for tensor in node.outputs}
@@ -101,7 +111,10 @@ class _Writer:
         for tensor, name in zip(graph.outputs, output_names):
             if self.name_of(tensor) != name and name not in (self.names[t] for t in graph.inputs):
                 proto.node.add(op_type="Identity", input=[self.names[tensor]], output=[name])
-            proto.output.append(_value_info(name, tensor, is_main))
+            proto.output.append(self.value_info(name, tensor, is_main))
+        if self.shapes is not None:
+            inner = (t for node in graph.nodes for t in node.outputs if self.names[t] not in output_names)
+            proto.value_info.extend(self.value_info(self.names[t], t, False) for t in inner if t.shape is not None)
 
     def write_node(self, node: Node, proto: onnx.NodeProto) -> None:
         proto.name = f"{node.origin.op if node.origin else node.op}_n{len(self.nodes)}_"
@@ -122,9 +135,10 @@ class _Writer:
             else:
                 proto.attribute.append(protos.attribute(node.op, name, value))
 
-
-def _value_info(name: str, tensor: Tensor, name_sizes: bool) -> onnx.ValueInfoProto:
-    shape: Sequence[int | str | None] | None = tensor.shape
-    if shape is not None and name_sizes:
-        shape = [f"{name}_dim{axis}" if size is None else size for axis, size in enumerate(shape)]
-    return onnx.ValueInfoProto(name=name, type=protos.type_proto(tensor.dtype, shape, tensor.is_sequence))
+    def value_info(self, name: str, tensor: Tensor, is_port: bool) -> onnx.ValueInfoProto:
+        shape: Sequence[int | str | None] | None = tensor.shape
+        if self.shapes and tensor in self.shapes:
+            shape = self.shapes[tensor]
+        elif shape is not None and is_port:
+            shape = [f"{name}_dim{axis}" if size is None else size for axis, size in enumerate(shape)]
+        return onnx.ValueInfoProto(name=name, type=protos.type_proto(tensor.dtype, shape, tensor.is_sequence))

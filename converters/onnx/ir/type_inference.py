@@ -14,8 +14,8 @@ from modelio.errors import UnsupportedError
 from modelio.model import dtypes
 
 _COMPARISONS = frozenset("Equal Less LessOrEqual Greater GreaterOrEqual".split())
-_BROADCASTING = _COMPARISONS | frozenset("Add Sub Mul Div Mod Max Min And Or Xor".split())
-_SHAPE_KEEPING = frozenset(
+BROADCASTING = _COMPARISONS | frozenset("Add Sub Mul Div Mod Max Min And Or Xor".split())
+SHAPE_KEEPING = frozenset(
     """
     Abs Acos Acosh Asin Asinh Atan Atanh Ceil Clip Cos Cosh CumSum Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu
     Log LogSoftmax Neg Not Reciprocal Relu Round Sigmoid Sign Sin Sinh Softmax Softplus Sqrt Tan Tanh
@@ -29,9 +29,9 @@ _Type = tuple[str, Shape | None, bool]
 def infer(op: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any], count: int) -> list[Tensor]:
     """New tensors for the results of a node."""
     given = [tensor for tensor in inputs if tensor is not None]
-    if op in _BROADCASTING:
+    if op in BROADCASTING:
         return [Tensor("bool" if op in _COMPARISONS else given[0].dtype, broadcast(*(t.shape for t in given)))]
-    if op in _SHAPE_KEEPING or op == "Identity":
+    if op in SHAPE_KEEPING or op == "Identity":
         return [Tensor(given[0].dtype, given[0].shape, is_sequence=given[0].is_sequence)]
     if op == "Where":
         return [Tensor(given[1].dtype, broadcast(*(t.shape for t in given)))]

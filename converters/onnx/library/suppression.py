@@ -7,6 +7,7 @@ from modelio.converters.onnx.ir.graph import Tensor
 from modelio.converters.onnx.library import boxes as geometry
 
 NOTHING = float("-inf")  # the score of a candidate that is not there
+ODD_BOXES = "boxes that are inside out, empty or thinner than a pixel overlap as in Paddle"
 
 
 def top(scores: Tensor, count: g.Size) -> list[Tensor]:
@@ -52,20 +53,25 @@ def mask_at(positions: Tensor, like: Tensor) -> Tensor:
     return g.reshape(marks, g.dims(like))
 
 
+def suits_onnx(boxes: Tensor, threshold: float, eta: float) -> bool:
+    """Whether ONNX's NonMaxSuppression does the same, but for `ODD_BOXES`."""
+    is_constant_threshold = eta >= 1 or threshold <= 0.5
+    return boxes.dtype == "float32" and boxes.dims[-1] in (4, None) and is_constant_threshold and 0 < threshold <= 1
+
+
 def survivors(boxes: Tensor, real: Tensor, threshold: float, *, eta: float, extra: float, limit: int) -> Tensor:
     """Which of the ranked boxes [..., count, 4] no better one suppresses: at most `limit` a row, or all if it is -1."""
     *leading, count = g.dims(real, least=1)
     rows = g.product(leading)
     boxes, real = g.reshape(boxes, [rows, count, g.dim(boxes, -1)]), g.reshape(real, [rows, count])
-    plain = boxes.dtype == "float32" and boxes.dims[-1] in (4, None) and (eta >= 1 or threshold <= 0.5)
-    if plain and 0 < threshold <= 1:
+    if suits_onnx(boxes, threshold, eta):
         kept = _standard(boxes, real, threshold, extra, limit)
         redo = g.true_indices(_standard_op_may_differ(boxes, real, threshold, extra))
     else:
         kept, redo = real, g.true_indices(g.any_(real, 1))
     exact = _stepwise(g.gather(boxes, redo), g.gather(real, redo), threshold, eta, extra, limit)
-    kept = g.op("ScatterND", kept, g.unsqueeze(redo, 1), exact)
-    return g.reshape(kept, [*leading, count])
+    mended = g.op("ScatterND", kept, g.unsqueeze(redo, 1), exact)
+    return g.reshape(mended if kept is real else g.exactly(mended, kept, ODD_BOXES), [*leading, count])
 
 
 def _standard_op_may_differ(boxes: Tensor, real: Tensor, threshold: float, extra: float) -> Tensor:

@@ -49,7 +49,7 @@ class Lowering:
         """`variable_params` become inputs of the graph, in place of constants. `shapes` replace those of inputs."""
         require_supported(canonical)
         self.canonical, self.is_watched = canonical, is_watched()
-        self.builder = Builder(generation=canonical.generation)
+        self.builder = Builder()
         self.builder.keeps_corner_cases = True
         self.values: dict[Value, Any] = {}
         self.params: dict[str, Any] = {}

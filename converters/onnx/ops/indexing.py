@@ -66,7 +66,9 @@ def embedding(x: Tensor, weight: Tensor, *, padding_idx: int) -> Tensor:
     if padding_idx == -1:
         return g.gather(weight, checked_index(ids, g.dim(weight, 0)))
     is_padding = g.equal(ids, padding_idx)
-    rows = g.gather(weight, checked_index(g.where(is_padding, 0, ids), g.dim(weight, 0)))
+    count = g.dim(weight, 0)
+    is_a_row = isinstance(count, int) and 0 <= padding_idx < count
+    rows = g.gather(weight, checked_index(ids if is_a_row else g.where(is_padding, 0, ids), count))
     return g.where(g.unsqueeze(is_padding, -1), 0, rows)
 
 

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
+
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Tensor
 from modelio.converters.onnx.library import boxes as geometry
 from modelio.converters.onnx.library import lod
 from modelio.converters.onnx.library.suppression import (
     NOTHING,
+    ODD_BOXES,
     best_of_image,
     candidates,
     flat,
     mask_at,
+    suits_onnx,
     survivors,
     top,
 )
@@ -88,7 +92,37 @@ def multiclass_nms3(
         keys = positions / g.maximum(g.dim(best, 2), 1) * g.dim(scores, 2) + g.gather(flat(numbers), positions)
         positions = g.gather(positions, top(-keys, -1)[1])
     counts = geometry.count_true(g.reshape(kept, [images, classes * g.dim(kept, 2)]), 1)
-    return *_detections(best, sources, table, positions), g.cast(counts, "int32")
+    exact = *_detections(best, sources, table, positions), g.cast(counts, "int32")
+    if own_boxes or not suits_onnx(bboxes, nms_threshold, nms_eta) or scores.dtype != bboxes.dtype:
+        return exact
+    merit = _foreground(scores, background_label)
+    if nms_top_k > 0 and nms_top_k < (scores.dims[2] or math.inf):
+        merit = g.where(merit < g.narrow(top(merit, nms_top_k)[0], 2, -1), NOTHING, merit)
+    limit = min((limit for limit in (nms_top_k, keep_top_k) if limit >= 0), default=g.dim(scores, 2))
+    corners = bboxes + g.const([0.0, 0.0, extra, extra]) if extra else bboxes
+    found = g.op("NonMaxSuppression", corners, merit, g.ints([limit]), [nms_threshold], [score_threshold])
+    keeps = f"{ODD_BOXES}, and tied scores keep its order"
+    rows, index, counts = map(g.exactly, exact, _selected(found, bboxes, scores, keep_top_k), [keeps] * 3)
+    return rows, index, counts
+
+
+def _selected(found: Tensor, bboxes: Tensor, scores: Tensor, keep_top_k: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The results of `multiclass_nms3`, from the (image, class, box) rows that NonMaxSuppression gives."""
+    images = g.unsqueeze(g.arange(g.dim(scores, 0)), 1)
+    if keep_top_k >= 0:
+        merit = g.op("GatherND", scores, found)
+        if g.dim(scores, 0) == 1:
+            chosen = top(merit, keep_top_k)[1]
+        else:
+            best, order = top(g.where(g.equal(g.gather(found, 0, 1), images), merit, NOTHING), keep_top_k)
+            chosen = g.gather(flat(order), g.true_indices(flat(best > NOTHING)))
+        found = g.gather(found, g.ops("TopK", 2, chosen, g.shape(chosen), largest=0)[0])
+    image, label, box = g.split(found, [1, 1, 1], 1)
+    index = box if g.dim(scores, 0) == 1 else image * g.dim(scores, 2) + box
+    merit = g.unsqueeze(g.op("GatherND", scores, found), 1)
+    rows = g.concat([g.cast(label, scores.dtype), merit, g.op("GatherND", _box_table(bboxes), index)], 1)
+    counts = g.shape(found, 0, 1) if g.dim(scores, 0) == 1 else geometry.count_true(g.equal(flat(image), images), 1)
+    return rows, g.cast(index, "int32"), g.cast(counts, "int32")
 
 
 @rule("legacy.split_by_counts", lod="keeps")

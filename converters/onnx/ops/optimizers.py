@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from modelio.converters.onnx.ir import emit as g
-from modelio.converters.onnx.ir.builder import active
 from modelio.converters.onnx.ir.graph import Tensor
 from modelio.converters.onnx.lowering.rules import rule
 from modelio.converters.onnx.ops.normalization import widened
@@ -100,7 +99,9 @@ def adam(
     first, second = _blend(moment1, grad, beta1), _blend(moment2, grad * grad, beta2)
     highest = g.maximum(second, g.cast(moment2_max, value.dtype)) if amsgrad and moment2_max else None
     correction = _root(1 - g.scalar(beta2_pow, value.dtype))
-    floor = g.scalar(epsilon, value.dtype) * (correction if corrects_epsilon and active().generation > 1 else 1)
+    floor = g.scalar(epsilon, value.dtype)
+    if corrects_epsilon:
+        floor = floor * correction
     size = rate * correction / (1 - g.scalar(beta1_pow, value.dtype))
     new = [value - first / (_root(highest or second) + floor) * size, first, second, highest or moment2_max]
     if lazy_mode:
@@ -215,16 +216,15 @@ def lamb(
     always_adapt: bool,
     corrects_bias: bool = True,
 ) -> Results:
-    """1.x does not correct the bias of the moments, and adapts the rate of every parameter."""
+    """1.x does not correct the bias of the moments."""
     value, grad, rate = _working(param, master_param, grad, learning_rate)
-    is_first_generation = not corrects_bias or active().generation == 1
     moments = _blend(moment1, grad, beta1), _blend(moment2, grad * grad, beta2)
     first, second = (
-        moment if is_first_generation else moment / (1 - g.scalar(power, value.dtype))
+        moment / (1 - g.scalar(power, value.dtype)) if corrects_bias else moment
         for moment, power in zip(moments, (beta1_pow, beta2_pow))
     )
     direction = first / (_root(second) + epsilon) + value * weight_decay
-    if weight_decay > 0 or always_adapt or is_first_generation:
+    if weight_decay > 0 or always_adapt:
         size, length = (_root(g.reduce("Sum", x * x)) for x in (value, direction))
         rate = rate * g.where((size > 0) & (length > 0), size / length, 1)
     value = value - direction * rate

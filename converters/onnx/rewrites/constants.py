@@ -1,10 +1,23 @@
-"""Computes derived weights now. ONNX Runtime would do it as it loads, but other consumers expect constants."""
+"""Computes constants now. ONNX Runtime would do it as it loads, but other consumers expect them in the file."""
 
 from __future__ import annotations
 
+import numpy as np
+
+from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir import folding
-from modelio.converters.onnx.ir.graph import Node, Tensor
+from modelio.converters.onnx.ir.graph import OPSET, Node, Tensor
 from modelio.converters.onnx.rewrites.engine import View, operands
+from modelio.model import dtypes
+
+_MAX_GROWTH = 2**22  # elements that a table may have beyond its operands'
+# Besides the ops of `folding`. None draws, quantises, or is slow in ONNX's reference implementation.
+_BY_REFERENCE = """
+    ArgMax ArgMin Clip Cos CumSum Erf Exp Flatten GatherElements GatherND IsInf IsNaN Log NonZero Pad Pow Range
+    Reciprocal ReduceMean Relu Resize Round ScatterElements ScatterND Sigmoid Sign Sin Size Softmax Split Tanh Tile
+    Trilu Xor
+"""
+TABLE_OPS = f"{_BY_REFERENCE} {' '.join(folding.FOLDED)}"
 
 
 def precompute(node: Node, view: View) -> Tensor | None:
@@ -20,3 +33,34 @@ def precompute(node: Node, view: View) -> Tensor | None:
         return None
     value = folding.fold(node.op, node.inputs, node.attrs, result, limit=2**40) if node.op != "Expand" else None
     return None if value is None else Tensor(result.dtype, value.shape, value)
+
+
+def precompute_tables(node: Node, _view: View) -> list[Tensor] | None:
+    """Sin(Range(0, 512) * f) -> a constant: anchors, masks and position codes, once the sizes are fixed."""
+    inputs = operands(node)
+    if any(tensor.const is None or dtypes.is_foreign(tensor.dtype) for tensor in inputs):
+        return None
+    given = sum(folding.static_size(tensor.shape) or 0 for tensor in inputs)
+    size = folding.static_size(node.outputs[0].shape)
+    if (size or 0) > given + _MAX_GROWTH or (node.op == "Cast" and inputs[0].is_param and given > _MAX_GROWTH):
+        return None
+    value = folding.fold(node.op, node.inputs, node.attrs, node.outputs[0], limit=2**40)
+    values = _by_reference(node) if value is None else [value]
+    return values and [g.const(array, result.dtype) for array, result in zip(values, node.outputs)]
+
+
+def _by_reference(node: Node) -> list[np.ndarray] | None:
+    import onnx
+    from onnx.reference import ReferenceEvaluator
+
+    from modelio.converters.onnx.ir import protos
+
+    names = [f"i{n}" if tensor else "" for n, tensor in enumerate(node.inputs)]
+    proto = onnx.NodeProto(op_type=node.op, input=names, output=[f"o{n}" for n in range(len(node.outputs))])
+    proto.attribute.extend(protos.attribute(node.op, name, value) for name, value in node.attrs.items())
+    feeds = {name: tensor.const for name, tensor in zip(names, node.inputs) if tensor}
+    try:
+        with np.errstate(all="ignore"):
+            return list(ReferenceEvaluator(proto, opsets={"": OPSET}).run(None, feeds))
+    except (ValueError, IndexError, TypeError):
+        return None  # the node stays, and fails when and if it runs

@@ -22,18 +22,21 @@ def choose_exact(graph: Graph) -> None:
 
 def choose_plain(lowered: Lowered) -> None:
     """Exact(exact, plain) -> plain, Guard(x, ok) -> x, and Check(ok) -> nothing. It notes what is given up."""
+    graph = lowered.graph
 
     def plain_form(node: Node) -> Tensor | None:
-        if node.domain != OWN_DOMAIN or node.op == "Check":
+        if node.op != "Exact":
             return None
-        return node.inputs[1] if node.op == "Exact" else node.inputs[0]
+        lowered.give_up(node.origin, node.attrs["keeps"])
+        return node.inputs[1]
 
-    graph = lowered.graph
+    graph.bypass(plain_form)
+    graph.prune()
     for node in graph.walk():
         if node.domain == OWN_DOMAIN:
-            lowered.give_up(node.origin, node.attrs["keeps"] if node.op == "Exact" else f"the error if {node.failure}")
+            lowered.give_up(node.origin, f"the run fails if {node.failure}")
         node.is_assertion = False
-    graph.bypass(plain_form)
+    graph.bypass(lambda node: node.inputs[0] if node.op == "Guard" else None)
     graph.prune()
     after_stage("choosing the plain expansions", graph)
 

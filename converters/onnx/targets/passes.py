@@ -33,7 +33,7 @@ def rewrite(lowered: Lowered, target: Target) -> None:
         corner_cases.choose_plain(lowered)
     else:
         corner_cases.choose_exact(graph)
-        make_legal(lowered)
+    make_legal(lowered, target.plain)
     apply_patterns(graph, [("MatMul", quantized.keep_activations_exact), ("Add", quantized.keep_bias_exact)])
     invariants.hoist(graph)
     apply_patterns(graph, _LESS_WORK)

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from modelio.converters.onnx.ir.graph import Lowered
-from modelio.converters.onnx.rewrites import (
-    affine,
-    constants,
-    half,
-)
-from modelio.converters.onnx.rewrites.engine import FOLDED_OPS, apply_patterns
+from modelio.converters.onnx.rewrites import affine, constants, half, portable
+from modelio.converters.onnx.rewrites.engine import FOLDED_OPS, Patterns, apply_patterns
 from modelio.converters.onnx.targets import Target
+
+_SPELLINGS: Patterns = [
+    ("Mul", portable.as_hard_swish),
+    (affine.AFFINE_OPS, portable.as_scale_and_shift),
+]
 
 
 def finish(lowered: Lowered, target: Target) -> None:
-    apply_patterns(lowered.graph, [(affine.AFFINE_OPS, affine.as_one_normalization)])
-    apply_patterns(lowered.graph, [(FOLDED_OPS, constants.precompute)])
+    graph = lowered.graph
+    apply_patterns(graph, _SPELLINGS)
+    apply_patterns(graph, [(FOLDED_OPS, constants.precompute)])
+    if target.plain:
+        apply_patterns(graph, [(constants.TABLE_OPS, constants.precompute_tables)])
+        apply_patterns(graph, [("Where", portable.padding_row_as_zeros)])
     if target.fp16:
-        half.to_half(lowered.graph)
+        half.to_half(graph)

@@ -4,7 +4,7 @@ import onnxruntime
 import pytest
 
 import modelio
-from modelio.converters.onnx import export
+from modelio.converters.exporting import files
 from tests.helpers.build import legacy_program
 from tests.helpers.cases import case, op_cases
 from tests.helpers.support import ROOT
@@ -49,7 +49,7 @@ def test_offsets_are_inputs_and_last_outputs(tmp_path):
 
 
 def test_large_weights_go_to_a_second_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(export, "INLINE_BYTES", 1000)
+    monkeypatch.setattr(files, "INLINE_BYTES", 1000)
     weight = np.arange(1200, dtype="float32").reshape(2, 600)
     ops = [("matmul_v2", {"X": "x", "Y": "w"}, {"Out": "y"}, {})]
     modelio.export_onnx(legacy_program(ops, {"x": ((-1, 2), "float32")}, ["y"], {"w": weight}), tmp_path / "m.onnx")
