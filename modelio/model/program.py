@@ -6,12 +6,14 @@ import importlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from modelio.errors import ModelioError
-from modelio.model.desc import ProgramDesc, VarDesc
 from modelio.model.params import Params
-from modelio.model.pir import PirProgram, PirType
+
+if TYPE_CHECKING:  # a start from the cache parses no program
+    from modelio.model.desc import ProgramDesc, VarDesc
+    from modelio.model.pir import PirProgram, PirType
 
 FORMATS = ("fluid", "pdmodel", "json")
 
@@ -68,6 +70,8 @@ class Program:
     @property
     def generation(self) -> int:
         """The major version of Paddle whose op semantics apply; 2 for any ProgramDesc written since 2.0."""
+        from modelio.model.pir import PirProgram
+
         ir = self.ir
         if isinstance(ir, PirProgram):
             return 3
