@@ -168,6 +168,20 @@ def find_combined_weights(program: Path, variables: list[str]) -> Path | None:
     return others[0] if others else None
 
 
+def is_shared_by_methods(weights_file: Path) -> bool:
+    """Whether `jit.save(combine_params=True)` wrote the file."""
+    return weights_file.suffix.lower() == ".pdiparams" and weights_file.with_suffix(".meta").is_file()
+
+
+def shared_weights_of(program_file: Path) -> Path | None:
+    """`X.pdiparams`, for a method's `X.method.pdmodel` that has no weights file of its own."""
+    prefix = prefix_of(program_file)
+    if not prefix.suffix:
+        return None
+    file = prefix.with_suffix(".pdiparams")
+    return file if file.is_file() and is_shared_by_methods(file) else None
+
+
 def is_safe_name(name: str) -> bool:
     """Whether a variable's name, used as a path, stays inside a folder on every system."""
     escapes = re.search(r"[\\\0]|^[A-Za-z]:", name) or {"", ".", ".."} & set(name.split("/"))

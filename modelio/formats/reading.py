@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
 from modelio import collector, forking
 from modelio.errors import FormatError, ModelioError, UnsupportedError
-from modelio.formats import locate, shared_weights, weights
+from modelio.formats import locate
 from modelio.formats.detect import PROGRAMS, Kind, sniff, wrong_kind
 from modelio.formats.held import HeldFile
 from modelio.formats.limits import MAX_PROGRAM_BYTES
@@ -40,7 +40,7 @@ class Unparsed:
     @collector.paused()
     def parse(self) -> Program:
         """The model as it was when its files were opened."""
-        from modelio.formats import pir_json, program_desc
+        from modelio.formats import pir_json, program_desc, weights
 
         try:
             ir = pir_json.decode(self.data) if self.format == "json" else program_desc.decode(self.data)
@@ -89,13 +89,19 @@ def _open_files(path: Path, params: Path | None) -> Program | Unparsed:
     source = params or locate.with_ending(locate.prefix_of(model.path), ".pdiparams")
     if params is None and model.format == "fluid":
         source = model.path.with_name("__params__")
-    if source.is_file() and sniff(source) is Kind.TENSORS and not shared_weights.is_shared(source):
+    if source.is_file() and sniff(source) is Kind.TENSORS and not locate.is_shared_by_methods(source):
         model.weights_file = hold(source)
         model.layout = _layout_with(model, source)
         return model
-    program = model.parse()
+    return _with_weights(model.parse(), params)
+
+
+def _with_weights(program: Program, params: Path | None) -> Program:
+    from modelio.formats import finding_weights, weights
+
     try:
-        _find_weights(program, params)
+        if source := finding_weights.attach_weights(program, params, read_structure):
+            program.layout = _layout_with(program, source)
     except weights.MissingWeightsError as error:
         error.program = program
         raise
@@ -104,7 +110,7 @@ def _open_files(path: Path, params: Path | None) -> Program | Unparsed:
 
 def _load_from_archive(archive: Path, inner: Path, params: Path | None) -> Program:
     """The unpacked files are removed at once. What is held of them lasts as long as the program."""
-    from modelio.formats import archives
+    from modelio.formats import archives, weights
 
     with archives.unpacked(archive) as folder:
         source = folder / inner if inner.parts else archives.model_folder(folder)
@@ -173,38 +179,6 @@ def _advice(kind: Kind, weights_given: bool) -> str:
     return ""
 
 
-def _find_weights(program: Program, params: Path | None) -> None:
-    """Give a program its weights: those at `params`, or those beside it."""
-    assert program.path is not None
-    source = params or _weights_beside(program, program.path)
-    if source is None:
-        return
-    if not source.exists() and not source.is_absolute() and (program.path.parent / source).exists():
-        source = program.path.parent / source  # as 1.x's params_filename
-    if not source.exists():
-        locate.require_no_loop(source)
-        raise weights.MissingWeightsError(f"The weights of {program.path} are missing: {source} does not exist.")
-    if source.is_dir():
-        program.params = weights.read_per_variable(program, source)
-    elif not program.outputs and sniff(source) is Kind.PICKLE:
-        from modelio.formats.checkpoints.training_state import attach_training_state
-
-        attach_training_state(program, source)
-    elif program.persistables() or sniff(source) is not Kind.EMPTY:
-        _read_one_file(program, weights.hold_tensors(source))
-    program.layout = _layout_with(program, source)
-
-
-def _read_one_file(program: Program, file: HeldFile) -> None:
-    if not shared_weights.is_shared(file.path):
-        program.params = weights.read_combined(program, file)
-        return
-    with suppress(FormatError):  # it may have no tensors but this method's
-        program.params = weights.read_combined(program, file)
-        return
-    program.params = shared_weights.read_shared(program, file, read_structure)
-
-
 def _layout_with(model: Program | Unparsed, source: Path) -> FileLayout:
     """The model's layout, given where its weights are."""
     layout = model.layout
@@ -214,28 +188,3 @@ def _layout_with(model: Program | Unparsed, source: Path) -> FileLayout:
         layout = replace(layout, weights_file=source.name)
     info = locate.with_ending(source, ".info")
     return replace(layout, info=bytes(hold(info, copy=True).buffer())) if info.is_file() else layout
-
-
-def _weights_beside(program: Program, file: Path) -> Path | None:
-    """Return the weights file or folder; None if there is nothing more to read."""
-    names = list(program.persistables())
-    prefix = locate.prefix_of(file)
-    own = locate.with_ending(prefix, ".pdiparams")
-    if not names:
-        return own if own.exists() else None
-    if not program.outputs and not own.exists() and locate.with_ending(prefix, ".pdparams").exists():
-        return locate.with_ending(prefix, ".pdparams")
-    if combined := locate.find_combined_weights(file, names) or shared_weights.shared_file_of(file):
-        return combined
-    has_variable_files = any(locate.is_safe_name(name) and os.path.lexists(file.parent / name) for name in names)
-    if has_variable_files or (program.format == "fluid" and not all(map(locate.is_safe_name, names))):
-        return file.parent
-    locate.require_no_loop(own)
-    expected = (
-        f"{file.parent} has neither __params__ nor a file per variable"
-        if program.format == "fluid"
-        else f"{own} does not exist"
-    )
-    checkpoint = locate.with_ending(prefix, ".pdparams")
-    advice = f" {checkpoint.name} is a checkpoint.{weights.CHECKPOINT_ADVICE}" if checkpoint.exists() else ""
-    raise weights.MissingWeightsError(f"The weights of {file} are missing: {expected}.{advice}")

@@ -20,19 +20,6 @@ from modelio.model.program import Program, TensorSpec
 _COMPARED_BYTES = 4096
 
 
-def is_shared(weights_file: Path) -> bool:
-    return weights_file.suffix.lower() == ".pdiparams" and weights_file.with_suffix(".meta").is_file()
-
-
-def shared_file_of(program_file: Path) -> Path | None:
-    """`X.pdiparams`, for a method's `X.method.pdmodel` that has no weights file of its own."""
-    prefix = locate.prefix_of(program_file)
-    if not prefix.suffix:
-        return None
-    file = prefix.with_suffix(".pdiparams")
-    return file if file.is_file() and is_shared(file) else None
-
-
 def read_shared(program: Program, file: HeldFile, read_structure: Callable[[Path], Program]) -> Params:
     """The program's own tensors. Where they could be mistaken for others, it is refused."""
     own, records = program.persistables(), read_records(file)

@@ -87,12 +87,15 @@ def test_it_is_bounded_and_spares_other_files(folder, monkeypatch):
     assert len(list(folder.iterdir())) == 3 and (folder / "notes.plan").exists()
 
 
-def test_processes_share_it_and_a_warm_start_needs_no_onnx(folder, model):
+def test_processes_share_it_and_a_warm_start_imports_little(folder, model):
     code = "import sys, modelio; p = modelio.Predictor(sys.argv[1], 'cpu'); "
-    code += "print(p.run({'x': [[1, 2]]})[0], 'onnx' in sys.modules)"
+    code += "print(p.run({'x': [[1, 2]]})[0], any(name in sys.modules for name in sys.argv[2:]))"
 
     def start():
-        return subprocess.Popen([sys.executable, "-c", code, model], cwd=ROOT, stdout=subprocess.PIPE, text=True)
+        unneeded = ["onnx", "google.protobuf", "filelock", "modelio.formats.weights", "modelio.formats.writing"]
+        return subprocess.Popen(
+            [sys.executable, "-c", code, model, *unneeded], cwd=ROOT, stdout=subprocess.PIPE, text=True
+        )
 
     assert all(process.communicate()[0].startswith("[[22. 44.]]") for process in [start() for _ in range(3)])
     assert start().communicate()[0] == "[[22. 44.]] False\n"
