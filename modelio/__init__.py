@@ -32,7 +32,7 @@ _HOMES = {
     "convert": "converters.retarget.convert",
     "diff": "infer.diff.comparison",
     "edit": "converters.edit",
-    "export_onnx": "converters.onnx.export",
+    "export_onnx": "converters.exporting",
     "extract": "converters.split",
     "inference": "inference",
     "load": "formats",
@@ -85,7 +85,7 @@ if TYPE_CHECKING:
     from modelio import inference
     from modelio.converters.dygraph.spec import InputSpec
     from modelio.converters.edit import edit
-    from modelio.converters.onnx.export import export_onnx
+    from modelio.converters.exporting import export_onnx
     from modelio.converters.onnx.lowering.custom_ops import register_op
     from modelio.converters.retarget.convert import convert
     from modelio.converters.retarget.saving import save
