@@ -9,7 +9,6 @@ import io
 import os
 import re
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator
 from types import ModuleType
@@ -163,6 +162,8 @@ def _explain(log: str, index: int) -> str:
 @contextlib.contextmanager
 def _captured_output() -> Iterator[io.StringIO]:
     """Collect what Python prints and what native code logs; the cause of a failure is only there."""
+    import tempfile  # with what it imports, it would slow every start
+
     text = io.StringIO()
     with tempfile.TemporaryFile() as native, contextlib.redirect_stdout(text):
         saved = os.dup(2)
