@@ -5,6 +5,7 @@ Where the result on a GPU is not known, a model gives the one that the CPU does 
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -107,6 +108,46 @@ def power(node: Node, inputs: Values) -> list[np.ndarray]:
         return [np.asarray(np.nextafter(np.power(x.astype("float64"), exponent), 0)).astype(x.dtype)]
 
 
+def magnitude(_node: Node, inputs: Values) -> list[np.ndarray]:
+    """Zero is negated."""
+    return [np.where(inputs[0] > 0, inputs[0], -inputs[0])]
+
+
+def softmax(node: Node, inputs: Values) -> list[np.ndarray]:
+    """Exponentials are float32, and LogSoftmax subtracts the maximum and the logarithm of their sum as one number."""
+    (x,), axis = inputs, node.attributes.get("axis", -1)
+    if node.op == "Softmax":
+        return [node.on_cpu([x.astype("float32")])[0].astype(x.dtype)]
+    with np.errstate(all="ignore"):
+        largest = x.max(axis, keepdims=True, initial=-np.inf)
+        total = np.exp(x - largest, dtype="float32").sum(axis, keepdims=True)
+        return [(x - (largest + np.log(total))).astype(x.dtype)]
+
+
+def layer_normalization(node: Node, inputs: Values) -> list[np.ndarray]:
+    """The statistics are float32."""
+    if inputs[0].dtype != "float64":
+        return node.on_cpu(inputs)
+    return [node.on_cpu([None if x is None else x.astype("float32") for x in inputs])[0].astype("float64")]
+
+
+def matrix_product(node: Node, inputs: Values) -> list[np.ndarray]:
+    """Stacks of equally many matrices are paired, and what else they would broadcast to is not written."""
+    (result,), counts = node.on_cpu(inputs), {math.prod(x.shape[:-2]) for x in inputs}
+    if min(x.ndim for x in inputs) > 2 and len(counts) == 1 and counts != {math.prod(result.shape[:-2])}:
+        return [np.full_like(result, np.nan)]
+    return [result]
+
+
+def roi_align(node: Node, inputs: Values) -> list[np.ndarray]:
+    """A region with no samples gives 0 / 0."""
+    (result,), boxes = node.on_cpu(inputs), inputs[1]
+    is_aligned = node.attributes.get("coordinate_transformation_mode", b"half_pixel") == b"half_pixel"
+    if is_aligned and not node.attributes.get("sampling_ratio"):
+        result[(boxes[:, 2:] == boxes[:, :2]).any(1)] = np.nan
+    return [result]
+
+
 def swiglu(node: Node, inputs: Values) -> list[np.ndarray]:
     """No hazard, but a fusion that has no CPU kernel. This is the formula of its schema."""
     gate, up = inputs if len(inputs) > 1 else np.split(inputs[0], 2, -1)
@@ -127,5 +168,11 @@ MODELS: dict[str, Callable[[Node, Values], list[np.ndarray]]] = {
     "MaxPool": pool,
     "AveragePool": pool,
     "Pow": power,
+    "Abs": magnitude,
+    "Softmax": softmax,
+    "LogSoftmax": softmax,
+    "LayerNormalization": layer_normalization,
+    "MatMul": matrix_product,
+    "RoiAlign": roi_align,
     "SwiGLU": swiglu,
 }

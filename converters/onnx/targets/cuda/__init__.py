@@ -9,7 +9,7 @@ from modelio.converters.onnx.ir.stages import after_stage
 from modelio.converters.onnx.rewrites import affine, attention, constants, half
 from modelio.converters.onnx.rewrites.engine import FOLDED_OPS, Patterns, apply_patterns
 from modelio.converters.onnx.targets import Target
-from modelio.converters.onnx.targets.cuda import capture, checks, limits, missing_kernels, ranks, ties
+from modelio.converters.onnx.targets.cuda import arithmetic, capture, checks, limits, missing_kernels, ranks, ties
 from modelio.converters.onnx.targets.cuda.residence import REDUCTIONS, Residence
 from modelio.converters.onnx.targets.ort import formulas
 
@@ -31,7 +31,12 @@ _HAZARDS: Patterns = [
     ("BatchNormalization", limits.normalization_as_arithmetic),
     ("Trilu", limits.triangle_by_mask),
     ("MaxPool AveragePool", limits.pool_with_even_pads),
-    ("Pow", limits.exact_integer_power),
+    ("MatMul", limits.product_with_one_side_whole),
+    ("RoiAlign", limits.regions_without_area),
+    ("Softmax LogSoftmax", arithmetic.softmax_with_all_digits),
+    ("LayerNormalization InstanceNormalization", arithmetic.normalization_by_moments),
+    ("Abs", arithmetic.magnitude_with_positive_zero),
+    ("Pow", arithmetic.exact_integer_power),
 ]
 
 
@@ -54,7 +59,7 @@ def finish(lowered: Lowered, target: Target) -> None:
         apply_patterns(graph, [("Concat", capture.concat_in_groups)])
     else:
         attention.plain_where_refused(graph)
-    apply_patterns(graph, [("Mod", functools.partial(limits.remainder_by_division, Residence(graph)))], rounds=1)
+    apply_patterns(graph, [("Mod", functools.partial(arithmetic.remainder_by_division, Residence(graph)))], rounds=1)
     graph.prune()
     if target.cuda_graph:
         capture.mark_size_arithmetic(graph)

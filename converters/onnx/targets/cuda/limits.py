@@ -1,17 +1,15 @@
-"""Spellings for the shapes and settings that CUDA's kernels refuse, or compute in another way than the CPU's."""
+"""Spellings for the shapes and settings that CUDA's kernels refuse or misread."""
 
 from __future__ import annotations
 
-import numpy as np
+import itertools
 
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Node, Tensor
 from modelio.converters.onnx.library import windows
 from modelio.converters.onnx.rewrites.engine import View, operands
-from modelio.converters.onnx.targets.cuda.residence import Residence
-from modelio.model import dtypes
 
-_MAX_MULTIPLIED_POWER = 64
+_THIN = 0.5  # pixels: more than rounding can take from a side
 
 
 def _may_be_empty(x: Tensor, axes: slice = slice(None)) -> bool:
@@ -86,40 +84,30 @@ def pool_with_even_pads(node: Node, _view: View) -> Tensor | None:
     return negated_average(x) / negated_average(g.full([1, 1, *g.dims(x)[2:]], 1, x.dtype))
 
 
-def exact_integer_power(node: Node, _view: View) -> Tensor | None:
-    """CUDA truncates a float64 power that may lie just under the whole number.
+def product_with_one_side_whole(node: Node, _view: View) -> Tensor | None:
+    """Two stacks of equally many matrices are taken to pair up, even if they broadcast as [2, 1] and [1, 2] do.
 
-    Pow(x, 5) -> x * (x * x) * (x * x)
-    Pow(x, y) -> Cast(Round(Pow(x, y) in float64))
+    MatMul(a, b) -> MatMul(Expand(a, the stack of b), b)
     """
-    x, exponent = operands(node)
-    if not dtypes.is_integer(x.dtype):
+    a, b = operands(node)
+    if a.shape is None or b.shape is None or min(a.rank, b.rank) < 3:
         return None
-    known = exponent.const.item() if exponent.const is not None and exponent.shape == () else None
-    if known is not None and known in range(1, _MAX_MULTIPLIED_POWER):
-        return _multiplied(x, int(known))
-    power = g.op("Pow", g.cast(x, "float64"), g.cast(exponent, "float64"))
-    whole = g.op("Round", power)
-    is_whole = abs(power - whole) <= abs(whole) * (4 * np.finfo("float64").eps)
-    return g.cast(g.where(is_whole, whole, power), x.dtype)
+    stacks = list(itertools.zip_longest(a.dims[-3::-1], b.dims[-3::-1], fillvalue=1))
+    a_repeats = [n for n, (mine, other) in enumerate(stacks) if mine in (1, None) and other != 1]
+    b_repeats = [n for n, (other, mine) in enumerate(stacks) if mine in (1, None) and other != 1]
+    if all(m == n for m in a_repeats for n in b_repeats):
+        return None
+    return g.expand(a, [*g.dims(b)[:-2], 1, 1]) @ b
 
 
-def _multiplied(x: Tensor, times: int) -> Tensor:
-    if times == 1:
-        return x
-    half = _multiplied(x, times // 2)
-    return half * half * x if times % 2 else half * half
+def regions_without_area(node: Node, _view: View) -> Tensor | None:
+    """With no fixed number of samples such a region has none, and CUDA divides their sum by that number.
 
-
-def remainder_by_division(residence: Residence, node: Node, _view: View) -> Tensor | None:
-    """For an integer divisor that is not constant, the host would wait to test it for zero, as `checks` has done.
-
-    Mod(x, y) -> x - x / y * y, moved by y where its sign differs
+    RoiAlign(x, boxes) -> Where(the box is that thin and the result is NaN, 0, the result)
     """
-    x, y = operands(node)
-    if not dtypes.is_integer(x.dtype) or y.const is not None or residence.on_host(node.outputs[0]):
+    if node.attrs.get("sampling_ratio") or node.attrs.get("coordinate_transformation_mode") == "output_half_pixel":
         return None
-    rest = x - x / y * y
-    if node.attrs.get("fmod"):
-        return rest
-    return g.where(((rest < 0) & (y > 0)) | ((rest > 0) & (y < 0)), rest + y, rest)
+    boxes, pooled = operands(node)[1], g.op(node.op, *node.inputs, **node.attrs)
+    sides = (g.narrow(boxes, 1, 2) - g.narrow(boxes, 1, 0, 2)) * node.attrs.get("spatial_scale", 1.0)
+    is_thin = g.any_(sides < _THIN, 1, keepdim=True)
+    return g.where(g.unsqueeze(is_thin, 2, 3) & g.op("IsNaN", pooled), 0, pooled)

@@ -10,6 +10,7 @@ from modelio.converters.onnx.rewrites.engine import View, operands
 
 def recurrence_as_loop(node: Node, _view: View) -> list[Tensor] | None:
     """cuDNN has neither peepholes, other activations, nor the GRU of Paddle 1.x, which resets before its product.
+    And in a plain RNN, or one that only runs backwards, ONNX Runtime does not hand it the lengths as it should.
 
     GRU(x, w, r) -> Loop over the steps of x, with a product by r in each
     """
@@ -17,7 +18,11 @@ def recurrence_as_loop(node: Node, _view: View) -> list[Tensor] | None:
     activations = list(node.attrs.get("activations", usual))
     has_peepholes = len(node.inputs) > 7
     resets_first = node.op == "GRU" and not node.attrs.get("linear_before_reset")
-    return as_loop(node) if has_peepholes or resets_first or activations != usual[: len(activations)] else None
+    has_lengths = len(node.inputs) > 4 and node.inputs[4] is not None
+    misreads_lengths = has_lengths and (node.op == "RNN" or node.attrs.get("direction") == "reverse")
+    if has_peepholes or resets_first or misreads_lengths or activations != usual[: len(activations)]:
+        return as_loop(node)
+    return None
 
 
 def dequantize_as_arithmetic(node: Node, _view: View) -> Tensor | None:

@@ -113,6 +113,46 @@ def test_integer_remainders_keep_their_signs(fmod, remainder):
     equal(on_cuda(lambda x, y: g.op("Mod", x, y, fmod=fmod), x, y), remainder(x, y))
 
 
+def test_the_magnitude_of_zero_is_positive():
+    equal(
+        on_cuda(lambda x: 1 / abs(x), np.array([0.0, -0.0, -2], "float32")), np.array([np.inf, np.inf, 0.5], "float32")
+    )
+
+
+def test_log_softmax_of_large_equal_values():
+    got = on_cuda(lambda x: g.op("LogSoftmax", x), np.full(4, -1e9, "float32"))
+    np.testing.assert_allclose(got, np.full(4, -np.log(4)), 1e-6)
+
+
+def test_float64_keeps_its_digits_in_softmax_and_layer_normalization():
+    x = np.random.default_rng(0).normal(size=(2, 5))
+
+    def make(x):
+        return g.op("Softmax", x), g.op("LogSoftmax", x), g.op("LayerNormalization", x, np.ones(5), epsilon=0.0)
+
+    shares = np.exp(x) / np.exp(x).sum(1, keepdims=True)
+    normal = (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True)
+    np.testing.assert_allclose(on_cuda(make, x, free=1), [shares, np.log(shares), normal], 1e-12)
+
+
+def test_an_instance_of_one_element_is_normalized_to_its_bias():
+    scale, bias = np.array([[2, 3], [5, 7]], "float32")
+    got = on_cuda(lambda x: g.op("InstanceNormalization", x, scale, bias), np.ones((3, 2, 1), "float32"), free=1)
+    equal(got, np.tile(bias[:, None], (3, 1, 1)))
+
+
+@pytest.mark.parametrize("free", [0, 2])
+def test_stacks_of_matrices_that_broadcast_against_each_other(free):
+    a, b = np.arange(12, dtype="float32").reshape(2, 1, 2, 3), np.arange(6, dtype="float32").reshape(1, 2, 3, 1)
+    equal(on_cuda(lambda a, b: a @ b, a, b, free=free), a @ b)
+
+
+def test_a_region_without_area_pools_to_zero():
+    image, boxes = np.ones((1, 1, 4, 4), "float32"), np.array([[1, 1, 3, 3], [2, 1, 2, 3]], "float32")
+    got = on_cuda(lambda x, boxes: g.op("RoiAlign", x, boxes, [0, 0], sampling_ratio=0), image, boxes, free=0)
+    np.testing.assert_allclose(got.reshape(-1), [1, 0], 1e-6)
+
+
 RANK_NINE = {
     "Add": (lambda x, y: x + y, lambda x, y: x + y),
     "Where": (lambda x, y: g.where(y > 0, x, y), lambda x, y: np.where(y > 0, x, y)),
