@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from modelio.cli.shared.options import PATH, json_option, params_option, shape_option
 from modelio.cli.shared.output import echo_json, echo_table, format_shape, safe
 from modelio.cli.shared.running import device_options, image_options, input_option, read_inputs, stoppable
-from modelio.errors import ModelioError
-
-if TYPE_CHECKING:
-    from modelio.infer.predictor import Predictor
 
 _ROWS = 10
 
@@ -47,11 +43,13 @@ def command(
 
     from modelio.formats import load
     from modelio.infer import timing
+    from modelio.infer.data.made_up_feeds import completed
     from modelio.infer.kernels import library
     from modelio.infer.predictor import Predictor
 
     predictor = Predictor(load(model, params), device, threads, precision=precision)
-    feeds = _completed(read_inputs(inputs, predictor.inputs, predictor.program, **image), shapes, predictor)
+    given = read_inputs(inputs, predictor.inputs, predictor.program, **image)
+    feeds = completed(given, shapes, predictor, "-i or --shape")
     times = timing.latencies(predictor, feeds, runs, seconds=3)
     costs = timing.profile(predictor, feeds)
     placed: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
@@ -70,24 +68,6 @@ def command(
         "placement": {name: dict(counts.most_common()) for name, counts in placed.items()},
     }
     echo_json(report) if as_json else _echo_report(report)
-
-
-def _completed(given: dict[str, Any], shapes: Mapping[str, Sequence[int]], predictor: Predictor) -> dict[str, Any]:
-    """The given feeds, and made-up values that the model accepts for the other inputs."""
-    from modelio.infer.data.made_up_feeds import candidates
-
-    names = [spec.name for spec in predictor.inputs]
-    if unknown := sorted(shapes.keys() - names):
-        raise ModelioError(f"The model has no input {unknown[0]!r}; its inputs are {names}.")
-    errors = []
-    for made_up in candidates([spec for spec in predictor.inputs if spec.name not in given], shapes):
-        try:
-            predictor.run(made_up | given)
-            return made_up | given
-        except ModelioError as error:
-            errors.append(error)
-    cause = errors[0] if errors else "The inputs are too large to make up."
-    raise ModelioError(f"{cause}\nGive inputs that suit the model with -i or --shape.")
 
 
 def _totals(pairs: Iterable[tuple[str, float]]) -> dict[str, float]:
