@@ -15,7 +15,7 @@ from modelio.converters.onnx.lowering.rules import rule
 
 RoundType = Literal[0, 1]  # halves to even, or away from zero
 _TINY_SCALE = 1e-30
-_ZERO_POINT = 128  # unsigned, since ONNX Runtime's kernels for signed weights overflow on x86 without VNNI
+
 
 
 def _levels(bits: int) -> int:
@@ -61,7 +61,7 @@ def _linear_settings(scale: Tensor, levels: int, axis: int | None) -> tuple[Tens
     if levels != 127 or scale.dtype != "float32" or scale.const is None or not (scale.const > _TINY_SCALE).all():
         return None
     step = scale.const.reshape(() if axis is None else -1) / np.float32(levels)
-    return g.const(step), g.const(np.full(step.shape, _ZERO_POINT, "uint8"))
+    return g.const(step), g.const(np.zeros(step.shape, "int8"))
 
 
 def _source(x: Tensor | None, op: str) -> Tensor | None:
@@ -69,13 +69,14 @@ def _source(x: Tensor | None, op: str) -> Tensor | None:
 
 
 def _as_bytes(x: Tensor) -> Tensor | None:
-    """x plus the zero point as uint8, if x is known to hold 8-bit levels."""
+    """x as int8, if it is known to hold 8-bit levels."""
+    if x.dtype == "int8":
+        return x
     if x.const is not None:
-        whole = np.nan_to_num(x.const).clip(-128, 127).astype("int16")
-        return g.const((whole + _ZERO_POINT).astype("uint8")) if np.array_equal(whole, x.const) else None
-    codes = _source(_source(x, "Sub"), "Cast")
-    offset = x.node.inputs[-1] if x.node else None
-    return codes if codes and codes.dtype == "uint8" and offset is g.const(_ZERO_POINT, "float32") else None
+        whole = np.nan_to_num(x.const).clip(-128, 127).astype("int8")
+        return g.const(whole) if np.array_equal(whole, x.const) else None
+    codes = _source(x, "Cast")
+    return codes if codes and codes.dtype == "int8" else None
 
 
 def _linear_levels(qmin: int, qmax: int) -> int:
@@ -106,11 +107,7 @@ def quantize_linear(
     if only_observer:
         y = x
     elif round_type == 0 and x.dtype == "float32" and (settings := _linear_settings(scale, levels, axis)):
-        if _source(x, "DequantizeLinear"):  # ONNX Runtime would merge the two roundings into one
-            codes = g.cast(_quantize(x, scale, levels, round_type, axis) + _ZERO_POINT, "uint8")
-        else:
-            codes = g.op("QuantizeLinear", x, *settings, axis=axis)
-        y = g.cast(codes, x.dtype) - _ZERO_POINT
+        y = g.cast(g.op("QuantizeLinear", x, *settings, axis=axis), x.dtype)
     else:
         y = _quantize(x, scale, levels, round_type, axis)
     return y, in_state, in_accum, scale

@@ -18,7 +18,7 @@ from modelio.converters.onnx.ir.stages import after_stage
 
 Pattern: TypeAlias = "Callable[[Node, View], Tensor | list[Tensor] | None]"
 Patterns: TypeAlias = Sequence[tuple[str, Pattern]]  # the ops at which a pattern starts, spaced, and the pattern
-FOLDED_OPS = "Add Sub Mul Div Sqrt MatMul Expand Reshape Transpose Slice Concat Unsqueeze Squeeze ReduceSum"
+FOLDED_OPS = "Add Sub Mul Div Sqrt MatMul Expand Reshape Transpose Slice Concat Unsqueeze Squeeze ReduceSum Cast"
 
 
 class View:

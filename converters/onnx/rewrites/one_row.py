@@ -33,7 +33,8 @@ def _operand_axes(node: Node, axis: int) -> dict[int, int] | None:
     inputs, rank = operands(node), node.outputs[0].rank
     if any(tensor.shape is None for tensor in inputs):
         return None
-    if node.op in _ELEMENTWISE:
+    has_one_step = node.op in ("QuantizeLinear", "DequantizeLinear") and inputs[1].rank == 0
+    if node.op in _ELEMENTWISE or has_one_step:
         own = {n: axis - rank + tensor.rank for n, tensor in enumerate(inputs)}
         return {n: at for n, at in own.items() if at >= 0 and inputs[n].dims[at] != 1}
     if node.op == "Transpose" and "perm" in node.attrs:

@@ -9,10 +9,9 @@ from modelio.converters.onnx.rewrites import (
     convnets,
     invariants,
     one_row,
-    quantized,
 )
 from modelio.converters.onnx.rewrites.engine import Patterns, apply_patterns
-from modelio.converters.onnx.targets import Target, corner_cases, cpu, cuda, standard
+from modelio.converters.onnx.targets import Target, corner_cases, cpu, cuda, int8, standard
 from modelio.converters.onnx.targets.ort import kernels
 from modelio.converters.onnx.targets.ort.legal import make_legal
 
@@ -34,7 +33,7 @@ def rewrite(lowered: Lowered, target: Target) -> None:
     else:
         corner_cases.choose_exact(graph)
     make_legal(lowered, target.plain)
-    apply_patterns(graph, [("MatMul", quantized.keep_activations_exact), ("Add", quantized.keep_bias_exact)])
+    int8.prepare(graph, target)
     invariants.hoist(graph)
     apply_patterns(graph, _LESS_WORK)
     _OWN_PASSES[target.device](lowered, target)
