@@ -17,7 +17,6 @@ RoundType = Literal[0, 1]  # halves to even, or away from zero
 _TINY_SCALE = 1e-30
 
 
-
 def _levels(bits: int) -> int:
     return int(2 ** (bits - 1) - 1)
 
