@@ -11,6 +11,7 @@ from modelio.converters.onnx.ir.graph import Graph
 from modelio.converters.onnx.ir.stages import after_stage
 from modelio.converters.onnx.rewrites.engine import apply_patterns
 from modelio.infer.kernels import convolutions, elementwise, moves
+from modelio.infer.kernels.attention import fuse_attention
 from modelio.infer.kernels.chains import form_chains
 from modelio.infer.kernels.layout import Layout
 from modelio.model.params import Params
@@ -41,6 +42,7 @@ _PATTERNS = [
 
 def fuse(graph: Graph, params: Params, lanes: int, for_profile: bool = False) -> None:
     """`lanes` is the library's. For a profile, each convolution gets a node of its own."""
+    apply_patterns(graph, [("MatMul", functools.partial(fuse_attention, lanes))], rounds=1)
     layout = Layout(lanes, params)
     apply_patterns(graph, [(ops, functools.partial(pattern, layout)) for ops, pattern in _PATTERNS], rounds=1)
     form_chains(graph, lanes, for_profile)

@@ -76,6 +76,8 @@ float *take_part(float **workspace, long floats) {
     return part;
 }
 
+long workers_for(const Host *host, double cycles) { return MAX(1, MIN(host->threads, cycles / WORKER_CYCLES)); }
+
 OrtStatus *in_parallel(OrtKernelContext *context, long workers, void (*work)(void *, size_t), void *shared) {
     if (workers > 1) return ort.KernelContext_ParallelFor(context, work, workers, 0, shared);
     work(shared, 0);
@@ -103,6 +105,7 @@ static void destroy(void *node) {
 }
 
 static const char *chain_name(const OrtCustomOp *op) { return "Chain"; }
+static const char *attention_name(const OrtCustomOp *op) { return "Attend"; }
 static const char *on_cpu(const OrtCustomOp *op) { return NULL; }
 static unsigned of_floats(const OrtCustomOp *op, size_t index) { return FLOAT_TENSOR; }
 static int in_default_memory(const OrtCustomOp *op, size_t index) { return DEFAULT_MEMORY; }
@@ -120,7 +123,8 @@ static int one(const OrtCustomOp *op) { return 1; }
      .GetVariadicInputMinArity = one, .GetVariadicInputHomogeneity = one, \
      .GetVariadicOutputMinArity = one, .GetVariadicOutputHomogeneity = one}
 
-static const CustomOp OPS[] = {CUSTOM_OP(chain_name, create_chain, compute_chain)};
+static const CustomOp OPS[] = {CUSTOM_OP(chain_name, create_chain, compute_chain),
+                               CUSTOM_OP(attention_name, create_attention, compute_attention)};
 
 /* Python calls this with its interpreter lock held. The domain lasts as long as the process. */
 EXPORT OrtStatus *RegisterCustomOps(OrtSessionOptions *options, const ApiBase *base) {

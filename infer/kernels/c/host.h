@@ -13,6 +13,8 @@
 /* More floats than any memory holds. Sums of many such sizes still fit a long. */
 #define TOO_LARGE (1L << 44)
 
+#define WORKER_CYCLES 12000 /* less work than this is not worth waking a thread for */
+
 extern Api ort;
 
 /* What every node keeps. No run changes it, so several may run at once. */
@@ -34,6 +36,7 @@ OrtStatus *get_input(OrtKernelContext *, long index, Tensor *);
 OrtStatus *get_output(OrtKernelContext *, long index, const int64_t *sizes, size_t rank, float **);
 OrtStatus *allocate(const Host *, long floats, float **);
 void release(const Host *, float *);
+long workers_for(const Host *, double cycles);
 OrtStatus *in_parallel(OrtKernelContext *, long workers, void (*work)(void *shared, size_t worker), void *shared);
 OrtStatus *failure(const Host *, long step, const char *format, ...) __attribute__((format(printf, 3, 4)));
 
@@ -50,3 +53,5 @@ float *take_part(float **workspace, long floats);
 
 OrtStatus *create_chain(const OrtCustomOp *, const OrtApi *, const OrtKernelInfo *, void **node);
 OrtStatus *compute_chain(void *node, OrtKernelContext *);
+OrtStatus *create_attention(const OrtCustomOp *, const OrtApi *, const OrtKernelInfo *, void **node);
+OrtStatus *compute_attention(void *node, OrtKernelContext *);

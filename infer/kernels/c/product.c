@@ -7,19 +7,27 @@
 #ifndef PASS_DEPTH
 #define PASS_DEPTH 256
 #endif
-#ifndef PANELS_FIRST
-#define PANELS_FIRST 0
+#ifndef LEFT_FLOATS
+#define LEFT_FLOATS 65536 /* of the left operand that stay in the second-level cache */
+#endif
+#ifndef PF
+#define PF 1
 #endif
 
 /* One pass over one panel. */
 typedef struct {
     const Product *product;
     long first_segment, end_segment, start, length, column;
+    int vectors;
     bool is_first, is_last;
     const float *weights;
     uintptr_t ahead; /* what to fetch meanwhile, which need not be a valid address */
     long ahead_step;
 } Pass;
+
+INLINE void fetch_tile(const float *tile, long pitch, const int rows, const int vectors) {
+    UNROLLED(i, rows) UNROLLED(line, (vectors * LANES + 15) / 16) __builtin_prefetch(tile + i * pitch + line * 16);
+}
 
 /* Computes `count` tiles of `rows` rows each, from row `first` on. A tile's sums stay in registers. */
 INLINE void tiles(Pass *pass, long first, long count, const int rows, const int vectors) {
@@ -33,6 +41,13 @@ INLINE void tiles(Pass *pass, long first, long count, const int rows, const int 
         } else {
             UNROLLED(i, rows * vectors) sums[i] = all(0);
         }
+        const long at = row * pitch + pass->column;
+        float *out = p->out + at;
+        const float *addend = pass->is_last && p->addend ? p->addend + at : NULL;
+        if (PF && p->length >= 32) { /* the processor does not foresee a panel's columns, which are a few lines of each row */
+            fetch_tile(out, pitch, rows, vectors);
+            if (addend) fetch_tile(addend, pitch, rows, vectors);
+        }
         const float *weights = pass->weights;
         long segment = pass->first_segment;
         do {
@@ -40,6 +55,9 @@ INLINE void tiles(Pass *pass, long first, long count, const int rows, const int 
             UNROLLED(i, rows) pixel[i] = p->pixels[segment * p->table_step + row + i];
             long k = p->offset + segment * p->offset_step + pass->start;
             const long end = k + pass->length;
+#ifdef UNR
+            _Pragma("GCC unroll 2")
+#endif
             do {
                 vec w[PANEL_VECTORS];
                 __builtin_prefetch((const void *)ahead, 0, 2);
@@ -56,11 +74,8 @@ INLINE void tiles(Pass *pass, long first, long count, const int rows, const int 
             } while (++k != end);
         } while (++segment != pass->end_segment);
 
-        const long at = row * pitch + pass->column;
-        float *out = p->out + at;
         if (!pass->is_first) UNROLLED(i, rows * vectors) sums[i] += load(out + i / vectors * pitch + i % vectors * LANES);
-        if (pass->is_last && p->epilogue)
-            finish(p->epilogue, sums, rows, vectors, p->channel + pass->column, p->addend ? p->addend + at : NULL, pitch);
+        if (pass->is_last && p->epilogue) finish(p->epilogue, sums, rows, vectors, p->channel + pass->column, addend, pitch);
         UNROLLED(i, rows * vectors) store(out + i / vectors * pitch + i % vectors * LANES, sums[i]);
     }
     pass->ahead = ahead;
@@ -78,7 +93,8 @@ EACH_SHAPE(DEFINE_TILES)
 static void (*const TILES[5][MAX_TILE_ROWS + 1])(Pass *, long, long) = {EACH_SHAPE(LIST_TILES)};
 
 /* Tiles of nearly equal height, since a short one cannot keep the processor busy. */
-static void run_pass(Pass *pass, int vectors) {
+static void run_pass(Pass *pass) {
+    const int vectors = pass->vectors;
     const int rows = pass->product->rows, count = (rows + TILE_ROWS(vectors) - 1) / TILE_ROWS(vectors);
     const int height = rows / count, taller = rows % count;
     pass->ahead_step = MIN(64, (vectors * LANES * 4 + count - 1) / count);
@@ -86,30 +102,53 @@ static void run_pass(Pass *pass, int vectors) {
     TILES[vectors][height](pass, taller * (height + 1), count - taller);
 }
 
-/* The passes follow from the depth alone, so each sum is formed in one order however the work is shared out. */
+/* How a product is cut. The passes follow from the depth alone, so that each sum is formed in one order however
+ * the work is shared out. */
+typedef struct {
+    int length, pieces, segments, passes; /* a pass takes a piece of one segment, or several whole segments */
+    int narrow;                           /* the vectors of a narrow panel */
+    long end_of_wide;
+} Cuts;
+
+static Cuts cuts_of(const Product *p) {
+    const int vectors = p->columns / LANES, panels = (vectors + PANEL_VECTORS - 1) / PANEL_VECTORS;
+    Cuts cuts = {p->length, 1, p->segments, 1, vectors / panels};
+    cuts.end_of_wide = (long)(vectors % panels) * (cuts.narrow + 1) * LANES;
+    if (p->length > PASS_DEPTH) {
+        cuts.length = divide_up(p->length, divide_up(p->length, PASS_DEPTH));
+        cuts.pieces = divide_up(p->length, cuts.length), cuts.segments = 1, cuts.passes = cuts.pieces * p->segments;
+    } else if (p->segments * p->length > PASS_DEPTH) {
+        cuts.segments = divide_up(p->segments, divide_up(p->segments, PASS_DEPTH / p->length));
+        cuts.passes = divide_up(p->segments, cuts.segments);
+    }
+    return cuts;
+}
+
+INLINE Pass pass_at(const Product *p, const Cuts *cuts, long column, int number) {
+    Pass pass = {p, .column = column, .vectors = cuts->narrow + (column < cuts->end_of_wide)};
+    if (number > 0) pass.first_segment = number / cuts->pieces * cuts->segments, pass.start = number % cuts->pieces * cuts->length;
+    pass.end_segment = MIN(pass.first_segment + cuts->segments, p->segments);
+    pass.length = MIN(cuts->length, p->length - pass.start);
+    pass.is_first = number == 0, pass.is_last = number == cuts->passes - 1;
+    const long done = pass.first_segment * p->length + pass.start;
+    pass.weights = p->weights + column * p->segments * p->length + done * pass.vectors * LANES;
+    return pass;
+}
+
+/* All panels take a few passes before any takes more, so that they find that part of the left operand in the cache. */
 void multiply(const Product *p) {
-    const long depth = p->segments * p->length;
-    const long length = divide_up(p->length, divide_up(p->length, PASS_DEPTH));
-    const long segments = divide_up(p->segments, divide_up(p->segments, PASS_DEPTH / length));
-    const long panels = panel_count(p->columns), narrow = p->columns / LANES / panels;
-    const long end_of_wide = p->columns / LANES % panels * (narrow + 1) * LANES;
-    Pass pass = {.product = p};
-    for (pass.column = p->from; pass.column < p->to;) {
-        const int vectors = pass.column < end_of_wide ? narrow + 1 : narrow;
-        pass.weights = p->weights + pass.column * depth;
-        for (pass.first_segment = 0; pass.first_segment < p->segments; pass.first_segment += segments) {
-            pass.end_segment = MIN(pass.first_segment + segments, p->segments);
-            for (pass.start = 0; pass.start < p->length; pass.start += length) {
-                pass.length = MIN(length, p->length - pass.start);
-                pass.is_first = pass.first_segment == 0 && pass.start == 0;
-                pass.is_last = pass.end_segment == p->segments && pass.start + length >= p->length;
-                const float *next = pass.weights + (pass.end_segment - pass.first_segment) * pass.length * vectors * LANES;
-                const bool is_end = pass.is_last && pass.column + vectors * LANES == p->to;
-                pass.ahead = (uintptr_t)(is_end && p->next_weights ? p->next_weights : next);
-                run_pass(&pass, vectors);
-                pass.weights = next;
-            }
+    const Cuts cuts = cuts_of(p);
+    const int together = cuts.passes == 1 ? 1 : MAX(1, LEFT_FLOATS / (p->rows * cuts.segments * cuts.length));
+    int first = 0, number = 0;
+    for (Pass pass = pass_at(p, &cuts, p->from, 0), next; first < cuts.passes; pass = next) {
+        long column = pass.column;
+        if (++number == MIN(first + together, cuts.passes)) {
+            column += pass.vectors * LANES;
+            if (column == p->to) column = p->from, first += together;
+            number = first;
         }
-        pass.column += vectors * LANES;
+        next = pass_at(p, &cuts, column, first < cuts.passes ? number : 0);
+        pass.ahead = (uintptr_t)(first >= cuts.passes && p->next_weights ? p->next_weights : next.weights);
+        run_pass(&pass);
     }
 }

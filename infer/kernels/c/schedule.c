@@ -8,7 +8,6 @@
 #ifndef RUN_WEIGHTS
 #define RUN_WEIGHTS 65536 /* floats: a run's weights are used again for each stripe, so they must stay in the cache */
 #endif
-#define WORKER_CYCLES 12000 /* less work than this is not worth waking a thread for */
 
 typedef struct {
     Layer *layer, *end; /* the leading layer, and the one after its last follower */
@@ -156,8 +155,6 @@ static double total_cycles(const Stage *stages, long count) {
     }
     return cycles;
 }
-
-static long workers_for(const Host *host, double cycles) { return MAX(1, MIN(host->threads, cycles / WORKER_CYCLES)); }
 
 static bool can_share_channels(const Stage *stages, long count) {
     return count == 1 && stages->layer->step.kind == DENSE && stages->layer->step.groups == 1;
