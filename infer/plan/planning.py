@@ -51,6 +51,11 @@ def _cross_as_float32(graph: Graph) -> None:
             graph.nodes.append(Node("Cast", [tensor], [graph.outputs[n]], {"to": dtypes.TO_ONNX["float32"]}))
 
 
+def _shape_of(constant: Tensor) -> tuple[int, ...]:
+    assert constant.const is not None
+    return constant.const.shape
+
+
 def _needs_host(node: Node) -> bool:
     return node.domain == HOST_DOMAIN or any(_needs_host(inner) for g in node.subgraphs() for inner in g.nodes)
 
@@ -111,7 +116,7 @@ class _Planner:
             names,
             [Source(node.origin, node.failure) for node in written.nodes],
             str(folder) if folder else None,
-            {self.name(t): MappedWeight(span, t.dtype, np.shape(t.const)) for t, span in spans.items()},
+            {self.name(t): MappedWeight(span, t.dtype, _shape_of(t)) for t, span in spans.items()},
             {self.name(tensor): array for tensor, array in loose.items()},
         )
 
@@ -120,7 +125,7 @@ class _Planner:
         if isinstance(tensor, derived_weights.Derived) and tensor.const is not None:
             return tensor.const
         if tensor.is_param and (span := self.params.span(tensor.name)):
-            tensor.const = span.read(tensor.dtype, np.shape(tensor.const))
+            tensor.const = span.read(tensor.dtype, _shape_of(tensor))
         else:
             tensor.const = np.array(tensor.const, order="C")
         tensor.const.flags.writeable = False
