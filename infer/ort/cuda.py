@@ -124,6 +124,12 @@ def using(index: int | None) -> Iterator[None]:
         library.cudaSetDevice(before)
 
 
+def answers() -> bool:
+    """Whether a call that needs a context succeeds. NVIDIA's libraries fail it once their process has been forked."""
+    library = _cuda_runtime()
+    return library is not None and library.cudaFree(None) == 0
+
+
 def set_device(index: int) -> None:
     if library := _cuda_runtime():
         library.cudaSetDevice(index)
