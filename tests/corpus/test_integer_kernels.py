@@ -6,7 +6,8 @@ from tests.helpers.cases import Case
 from tests.helpers.support import suite
 
 
-def test_a_quantised_model_runs_on_integer_kernels(tmp_path):
+def test_without_our_kernels_a_quantised_model_runs_on_onnx_runtimes_integer_ones(tmp_path, monkeypatch):
+    monkeypatch.setenv("MODELIO_KERNELS", "off")
     case = Case(suite("zoo") / "v2/mobilenet_v1_qat", suite("zoo"))
     predictor = modelio.Predictor(case.model, "cpu")
     runner = predictor._new_runner(predictor._default, str(tmp_path / "profile"))
