@@ -15,6 +15,8 @@ INERT = frozenset(
     mkldnn_data_type onednn_data_type use_addto exhaustive_search workspace_size_MB workspace_size_mb is_test
     inplace is_sparse sparse is_distributed remote_prefetch grad_inplace trainer_id height_sections epmap
     table_names x_data_format y_data_format out_threshold skip_quant quantization_type activation_bits weight_bits
+    support_int8 @ENABLE_CACHE_RUNTIME_CONTEXT@ @ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@
+    ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE
     """.split()
 )
 

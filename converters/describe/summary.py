@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
 from modelio.formats.layer_names import layer_names
 from modelio.model import dtypes, ops, pir
@@ -69,8 +68,3 @@ def variables(program: Program) -> list[Variable]:
             if name not in found and not is_internal:  # of several writes, the last counts
                 results[name] = Variable(name, recorded.shape, recorded.dtype, _shown_type(op), ops.layer_of(op))
     return [*found.values(), *results.values()]
-
-
-def layer_of(attrs: dict[str, Any]) -> str:
-    scopes = (attrs[key].value for key in ("struct_name", "op_namescope") if key in attrs)
-    return next((scope for scope in scopes if isinstance(scope, str) and scope != "/"), "")

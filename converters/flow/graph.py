@@ -31,9 +31,6 @@ class FlowValue:
     overwritten: bool = False
 
 
-Tensor = FlowValue
-
-
 @dataclass(slots=True, eq=False)
 class Step:
     index: int  # of the op in the top block

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from modelio.converters.canonical.emit import make_op
 from modelio.converters.canonical.ir import Block, Op, Origin, Value, constant
-from modelio.converters.normalize.upgrade.legacy_op import make_op
 
 
 def join_branches(block: Block) -> None:

@@ -9,16 +9,20 @@ from typing import Any
 import numpy as np
 
 from modelio.converters.canonical.attributes import INERT
+from modelio.converters.canonical.emit import Emitter
 from modelio.converters.canonical.ir import Block, Canonical, Op, Origin, Slot, Value, constant
+from modelio.converters.normalize import older_pir, onednn
 from modelio.converters.normalize.branches import join_branches
 from modelio.converters.normalize.malformed import blame
 from modelio.errors import UnsupportedError
 from modelio.model import dtypes, pir
 from modelio.model.pir import PirBlock, PirOp, PirProgram, PirType, PirValue, value_names
-from modelio.signatures import NO_DEFAULT, Signature, pir_signature
+from modelio.signatures import NO_DEFAULT, pir_signature
 
 # A list is held as its members, since it refers to them and so sees later writes.
 _Bindings = ChainMap[PirValue, "Value | list[PirValue]"]
+
+_ONEDNN = "onednn_op."
 
 
 def translate(program: PirProgram, params: Mapping[str, np.ndarray]) -> Canonical:
@@ -27,7 +31,7 @@ def translate(program: PirProgram, params: Mapping[str, np.ndarray]) -> Canonica
 
 def overwrites(op: PirOp) -> list[tuple[PirValue, PirValue]]:
     """Pairs of a result and the operand that it is written into."""
-    signature = pir_signature(op.type) if op.name.endswith(("_", ".array_pop")) else None
+    signature = older_pir.form_of(op) if op.name.endswith(("_", ".array_pop")) else None
     if signature is None:
         return []
     operands, results = dict(zip(signature.inputs, op.operands)), dict(zip(signature.outputs, op.results))
@@ -43,6 +47,7 @@ def _hinted(name: str, recorded: PirType) -> Value:
 class Translator:
     def __init__(self, program: PirProgram, params: Mapping[str, np.ndarray]) -> None:
         self.program, self.params = program, params
+        self.release = older_pir.release_of(program)
         self.names = value_names(program)
         self.index = {op: index for index, op in enumerate(program.block.walk())}
         self.storage: dict[PirValue, PirValue] = {}  # an in-place result -> the value whose memory it is
@@ -143,6 +148,8 @@ class Translator:
                     self.bind(result, self.tensor(op.operands[1]))
             case "pd_op.while":
                 self.translate_while(op)
+            case _ if op.name.startswith(_ONEDNN):
+                self.translate_onednn(op, attrs)
             case "pd_op.full_int_array":
                 self.bind(op.results[0], constant(attrs["value"], attrs["dtype"] or "int64", self.origin(op).variable))
             case "pd_op.full" if (folded := _small_constant(attrs)) is not None:
@@ -161,18 +168,38 @@ class Translator:
             self.input_names.add(value.name)
             self.ports[op] = value
 
+    def translate_onednn(self, op: PirOp, attrs: dict[str, Any]) -> None:
+        emitter = Emitter(self.block.ops, self.origin(op))
+        if op.type in onednn.FUSED:
+            operands = dict(zip(onednn.FUSED[op.type][0], map(self.read, op.operands)))
+            arguments = {name.lower(): value for name, value in attrs.items()} | operands
+            result = onednn.expand_fused(emitter, op.type, arguments)
+            for name, value in arguments.items():
+                if name not in INERT and not onednn.is_neutral(name, value):
+                    raise UnsupportedError(f"its attribute {name}={value!r:.60} is not implemented")
+        else:
+            folded = {name: attrs.pop(name) for name in onednn.EPILOGUE if name in attrs}
+            signature = pir_signature(op.type)
+            for name in attrs.keys() - (signature.attrs if signature else ()):
+                if onednn.is_neutral(name, attrs[name]) or (name, attrs[name]) in onednn.LEGACY_DEFAULTS.items():
+                    del attrs[name]
+            self.translate_plain(op, attrs)
+            result = onednn.epilogue(emitter, self.tensor(op.results[0]), folded)
+        if result is not self.read(op.results[0]):
+            self.block.ops.append(Op("assign", {"x": result}, {"out": self.define(op.results[0])}, {}, emitter.origin))
+
     def translate_plain(self, op: PirOp, attrs: dict[str, Any]) -> None:
         name = op.type
-        signature = pir_signature(name) if op.name.startswith("pd_op.") else None
+        is_paddles = op.name.startswith(("pd_op.", _ONEDNN))
+        signature = older_pir.form_of(op) if is_paddles and pir_signature(name) else None
         if signature is None:
             if op.blocks:
                 raise UnsupportedError("this kind of control flow is not implemented")
-            name = name if op.name.startswith("pd_op.") else f"custom.{name}"
+            name = name if is_paddles else f"custom.{name}"
             operand_names = [f"x{n}" for n in range(len(op.operands))]
             result_names = [f"out{n}" for n in range(len(op.results))]
         else:
             operand_names, result_names = list(signature.inputs), list(signature.outputs)
-            attrs = _with_defaults(attrs, signature)
             if len(op.operands) != len(operand_names) or len(op.results) > len(result_names):
                 raise UnsupportedError(
                     f"it has {len(op.operands)} operands and {len(op.results)} results, where Paddle 3.3 has "
@@ -185,7 +212,13 @@ class Translator:
         kept = {
             key: value for key, value in attrs.items() if key not in INERT or (signature and key in signature.attrs)
         }
-        self.block.ops.append(Op(name.rstrip("_"), inputs, outputs, kept, self.origin(op)))
+        made = Op(name.rstrip("_"), inputs, outputs, kept, self.origin(op))
+        if signature:
+            if signature is not pir_signature(name):
+                older_pir.to_latest_form(made, signature)
+            made.attrs = _with_defaults(made.attrs, made.type)
+            made = older_pir.with_older_meaning(Emitter(self.block.ops, made.origin), made, self.release)
+        self.block.ops.append(made)
 
     def overwritten(self, op: PirOp) -> list[PirValue]:
         """The outer values that the op's blocks write into."""
@@ -227,8 +260,10 @@ class Translator:
         self.block.ops.append(Op("while", inputs, {"out": outputs}, {}, self.origin(op), [body]))
 
 
-def _with_defaults(attrs: dict[str, Any], signature: Signature) -> dict[str, Any]:
+def _with_defaults(attrs: dict[str, Any], op_type: str) -> dict[str, Any]:
     """Files of older versions lack the attributes that were added since."""
+    signature = pir_signature(op_type)
+    assert signature
     return {name: a.default for name, a in signature.attrs.items() if a.default is not NO_DEFAULT} | attrs
 
 

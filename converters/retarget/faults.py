@@ -5,8 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 
+from modelio.converters.canonical.emit import Emitter
 from modelio.converters.canonical.ir import Op, Value, flatten
+from modelio.converters.normalize import older_kernels
 from modelio.converters.retarget.paddle_ops import COMPARISONS, is_setting
+from modelio.model import dtypes
 
 _LOGICAL = frozenset("logical_and logical_or logical_xor".split())
 _ARITHMETIC = frozenset("add subtract multiply divide trunc_divide remainder maximum minimum elementwise_pow".split())
@@ -50,7 +53,32 @@ def in_pir(op: Op) -> bool:
             return not op.attrs["is_sorted"]
         case "unpool":
             return 0 in _numbers(op, "output_size")
+        case "strided_slice" | "set_value" | "set_value_with_tensor":  # it would pass for a beta's: see older_pir
+            steps = _numbers(op, "strides") or _numbers(op, "steps")
+            return any(step < 0 and end == -1 for step, end in zip(steps, _numbers(op, "ends")))
     return op.type in _BROKEN_IN_PIR
+
+
+def in_first_pir(op: Op) -> bool:
+    """Whether 3.0.0 computes something else than 3.3: see `older_kernels`."""
+    dtype = op.operands()[0].dtype or "" if op.operands() else ""
+    match op.type:
+        case "equal" | "not_equal" | "equal_all" | "round":
+            return dtypes.is_float(dtype)
+        case "cast":
+            return op.attrs["dtype"] == "float16" and dtype in ("float32", "float64") and "is_exact" not in op.attrs
+        case "trace":
+            rank = len(op.operands()[0].shape or (0, 0))
+            return bool(op.attrs["axis1"] % rank > op.attrs["axis2"] % rank)
+        case "grid_sample":
+            return bool(op.attrs["mode"] == "nearest")
+        case "put_along_axis":
+            return op.attrs["reduce"] == "mean" and not dtypes.is_float(dtype)
+    if op.type.endswith("_interp"):
+        arguments = op.attrs | op.inputs
+        scratch = Emitter([], op.origin)
+        return older_kernels.resize(scratch, op.type.removesuffix("_interp"), arguments) != op.type or bool(scratch.ops)
+    return op.type == "hardshrink" or op.type.startswith("matrix_rank")
 
 
 def in_legacy(op: Op, needed: Collection[Value], generation: int) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from modelio.converters.canonical.ir import Canonical, Op
+from modelio.converters.normalize.training.backward import differentiated_ops
+from modelio.converters.onnx.gradients.overrides import override_of
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Complex, Graph, Node, Tensor
 from modelio.converters.onnx.library import arrays, lod
@@ -27,6 +29,7 @@ class NativeLowering(Lowering):
         super().__init__(canonical)
         plain, self.builder = self.builder, pd.PaddleBuilder(target, set())
         self.builder.graph = plain.graph
+        self.differentiated = differentiated_ops(canonical.block)
 
     def whole_graph(self) -> Graph:
         """A graph whose inputs and outputs are Paddle's: complex where they are, and with LoD in place of offsets."""
@@ -68,6 +71,8 @@ class NativeLowering(Lowering):
             return ()
         known = dict(self.builder.warnings)
         made = super().apply_rule(op)
+        if op in self.differentiated:  # gradients are taken of its nodes, which Paddle's op would hide
+            return self._with_paddles_gradient(op, operands, made)
         if op.type == "array_write" and isinstance(made[0], arrays.Sequenced) and not made[0].levels:
             return (_write(made[0].values, **operands),)
         signature = canonical_signature(op.type)
@@ -87,6 +92,12 @@ class NativeLowering(Lowering):
             return made
         self.builder.warnings = known
         return tuple(kept.values())
+
+    def _with_paddles_gradient(self, op: Op, operands: pd.Slots, made: tuple[Any, ...]) -> tuple[Any, ...]:
+        override = override_of(op, self.canonical.generation)
+        if override and all(isinstance(x, Tensor) for x in [made[0], *pd.flat(operands)]):
+            return override(op, operands, made[0]), *made[1:]
+        return made
 
     def _assert(self, condition: Tensor) -> None:
         if not pd.place("assert", {"x0": condition}, {}, {}, ()):

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Protocol, Self, TypeAlias, cast
 
+from modelio.converters.canonical.emit import make_op
 from modelio.converters.canonical.ir import Op, Origin, Slot, Value
-from modelio.converters.normalize.upgrade.legacy_op import make_op
+from modelio.converters.normalize import older_kernels
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.builder import Builder, active
 from modelio.converters.onnx.ir.graph import Node, Tensor
 from modelio.converters.onnx.lowering.rules import all_rules
 from modelio.model import dtypes
+from modelio.model.releases import Release
 from modelio.signatures import canonical_signature
 
 DOMAIN = "paddle"  # of a node whose attribute "op" is a canonical op with stand-ins for its operands and results
@@ -34,6 +36,7 @@ _WIDER = {
 
 
 class PaddleRelease(Protocol):
+    release: Release
     generation: int
     name: str
 
@@ -72,6 +75,11 @@ def builder() -> PaddleBuilder:
 
 def generation() -> int:
     return builder().target.generation
+
+
+def has_older(what: str) -> bool:
+    """Whether the target still has an older behaviour: see `older_kernels.CHANGED_IN`."""
+    return older_kernels.has_older(what, builder().target.release)
 
 
 def flat(slots: Slots) -> list[Any]:

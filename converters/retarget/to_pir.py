@@ -16,30 +16,28 @@ from modelio.converters.retarget.storage import Storage, is_uniform, is_written_
 from modelio.model import build
 from modelio.model.params import Params
 from modelio.model.pir import PirAttr, PirBlock, PirProgram, PirType, PirValue
-from modelio.signatures import NO_DEFAULT, Argument, kernel_dtypes, pir_has, pir_signature
+from modelio.model.releases import LATEST, Release
+from modelio.signatures import (
+    NO_DEFAULT,
+    Argument,
+    Signature,
+    first_pir_kernel_dtypes,
+    first_pir_signature,
+    kernel_dtypes,
+    pir_has,
+    pir_signature,
+)
 
 _KERNEL_NAMES = {"arange": "arange_tensor", "shape64": "shape"}
 
-# The tags of version 1, which every 3.x release loads, where later versions changed them.
-_FIRST_TAGS = {
-    **{(op, name): "array:i32" for op in ("pool2d", "lp_pool2d", "pool3d") for name in ("strides", "paddings")},
-    **{(f"{kind}_interp", "scale"): "array:f32" for kind in "linear bilinear bicubic nearest trilinear".split()},
-    ("pool3d", "kernel_size"): "array:i32",
-    ("expand_as", "target_shape"): "array:i32",
-    ("kthvalue", "k"): "i32",
-    ("top_p_sampling", "seed"): "i32",
-    ("leaky_relu", "negative_slope"): "f32",
-    ("softplus", "beta"): "f32",
-    ("softplus", "threshold"): "f32",
-    ("logit", "eps"): "f32",
-    ("pad3d", "pad_value"): "f32",
-    ("group_norm", "epsilon"): "f32",
-}
-
 
 class PirTarget:
+    """3.3, or else 3.0. For 3.0 an op must also mean the same in every later release."""
+
     generation = 3
-    name = "Paddle 3"
+
+    def __init__(self, release: Release) -> None:
+        self.release, self.name = release, f"Paddle {release[0]}.{release[1]}"
 
     def accepts(self, op: Op, needed: Collection[Value]) -> bool:  # noqa: ARG002
         if op.type in ON_ARRAYS or op.type == "assert":
@@ -49,25 +47,41 @@ class PirTarget:
             return False
         if any(slot and name not in signature.inputs for name, slot in op.inputs.items()):
             return False
-        if any(name not in signature.attrs and name not in INERT for name in op.attrs):
+        if any(name not in signature.attrs and name not in INERT and name != "is_exact" for name in op.attrs):
             return False
         for name, argument in signature.inputs.items():
             if not (op.inputs.get(name) or argument.optional or name == "dropout_state_in"):
                 return False
         if any(_attribute_value(op, argument) is NO_DEFAULT for argument in signature.attrs.values()):
             return False
-        return key_dtype(op) in (kernel_dtypes(_KERNEL_NAMES.get(op.type, op.type), 3) or ())
+        kernel = _KERNEL_NAMES.get(op.type, op.type)
+        if self.release >= LATEST:
+            return key_dtype(op) in (kernel_dtypes(kernel, 3) or ())
+        if not _fits_version_1(op, signature) or faults.in_first_pir(op):
+            return False
+        return key_dtype(op) in (first_pir_kernel_dtypes(kernel) or ())
+
+
+def _fits_version_1(op: Op, latest: Signature) -> bool:
+    """Whether 3.0 has the op with the same operands, and can hold its attributes."""
+    first = first_pir_signature(op.type)
+    if first is None or list(first.inputs) != list(latest.inputs) or first.attrs.keys() - latest.attrs.keys():
+        return False
+    added = (argument for name, argument in latest.attrs.items() if name not in first.attrs)
+    return all(_attribute_value(op, argument) == argument.default for argument in added) and not _needs_float64(op)
 
 
 def _attribute_value(op: Op, argument: Argument) -> Any:
     return build.place().value if argument.kind == "place" else op.attrs.get(argument.name, argument.default)
 
 
-def _needs_version_4(op: Op) -> bool:
+def _needs_float64(op: Op) -> bool:
     """Whether the op holds a number that float32, all that version 1 has for it, would change to some effect."""
-    if op.type.startswith("fused_"):
-        return True
-    numbers = [value for name, value in op.attrs.items() if "f32" in _FIRST_TAGS.get((op.type, name), "")]
+    first, latest = first_pir_signature(op.type), pir_signature(op.type)
+    if first is None or latest is None:
+        return False
+    narrower = [name for name, a in first.attrs.items() if "f32" in a.kind and latest.attrs.get(name, a).kind != a.kind]
+    numbers = [op.attrs[name] for name in narrower if name in op.attrs]
     matters = op.type.endswith("_interp") or (bool(numbers) and key_dtype(op) in ("float64", "int64"))
     with np.errstate(over="ignore"):
         return matters and any((np.float32(value) != np.float64(value)).any() for value in numbers)
@@ -86,16 +100,26 @@ def _type(value: Value) -> PirType:
     return PirType("array" if value.kind == "array" else "dense", value.dtype, value.shape)
 
 
-def write_pir(canonical: Canonical) -> tuple[PirProgram, Params]:
+def _version(canonical: Canonical, target: PirTarget) -> int:
+    """Version 1 where it will do, since every release reads it."""
+    if target.release < LATEST:
+        return 1
+    for op in canonical.block.walk():
+        if op.type.startswith("fused_") or op.type == "rms_norm" or _needs_float64(op):
+            return 4
+    return 1
+
+
+def write_pir(canonical: Canonical, target: PirTarget) -> tuple[PirProgram, Params]:
     """`canonical` comes from `retarget`."""
-    writer = _Writer(canonical)
+    writer = _Writer(canonical, _version(canonical, target))
     return writer.program(), writer.storage.params
 
 
 class _Writer:
-    def __init__(self, canonical: Canonical) -> None:
+    def __init__(self, canonical: Canonical, version: int) -> None:
         self.canonical, self.storage = canonical, Storage(canonical)
-        self.version = 4 if any(map(_needs_version_4, canonical.block.walk())) else 1
+        self.version = version
         self.values: dict[Value, PirValue] = {}
         self.parameters = PirBlock()
         self.block = PirBlock()
@@ -213,9 +237,12 @@ class _Writer:
         name = op.type if pir_has(op.type) else f"{op.type}_"
         for overwritten in signature.inplace.values() if name.endswith("_") and op.type != "array_write" else ():
             operands[overwritten] = (operand := operands[overwritten]) and self.copy(operand)
-        attrs = {a.name: self.attribute(op, a) for a in signature.attrs.values()}
-        if self.version == 1 and op.type.startswith("repeat_interleave"):
-            del attrs["output_size"]
+        written = (first_pir_signature(op.type) if self.version == 1 else None) or signature
+        attrs = {
+            name: self.attribute(op, argument, written.attrs[name].kind)
+            for name, argument in signature.attrs.items()
+            if name in written.attrs
+        }
         types = [self.result_type(op, result) for result in signature.outputs.values()]
         for key, result in zip(signature.outputs, self.append(f"pd_op.{name}", list(operands.values()), types, attrs)):
             slot = op.outputs.get(key)
@@ -224,13 +251,12 @@ class _Writer:
             elif slot:
                 self.values[slot] = result
 
-    def attribute(self, op: Op, argument: Argument) -> PirAttr:
+    def attribute(self, op: Op, argument: Argument, tag: str) -> PirAttr:
         value = _attribute_value(op, argument)
         if argument.kind == "scalar":
             return _scalar(value, prefers_single=op.type == "scale")
         if argument.kind == "array:scalar":
             return PirAttr("array:any", [_scalar(item) for item in value])
-        tag = _FIRST_TAGS.get((op.type, argument.name), argument.kind) if self.version == 1 else argument.kind
         return PirAttr(tag, value)
 
     def result_type(self, op: Op, result: Argument) -> PirType:

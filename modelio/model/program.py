@@ -17,11 +17,6 @@ if TYPE_CHECKING:  # a start from the cache parses no program
 
 FORMATS = ("fluid", "pdmodel", "json")
 
-# These give away a 2.x development build, which writes version 0.
-_OPS_SINCE_2 = frozenset(
-    {"matmul_v2", "flatten_contiguous_range", "expand_v2", "bilinear_interp_v2", "nearest_interp_v2", "top_k_v2", "rnn"}
-)
-
 
 @dataclass(frozen=True, slots=True)
 class TensorSpec:
@@ -42,9 +37,6 @@ class FileLayout:
     info: bytes | None = None  # the content of .pdiparams.info
     optimizer_state: frozenset[str] | None = None  # of a training program: what its .pdopt held
     side_files: Mapping[str, bytes] = field(default_factory=dict, hash=False, repr=False)  # such as inference.yml
-
-
-Layout = FileLayout
 
 
 class Program:
@@ -69,7 +61,8 @@ class Program:
 
     @property
     def generation(self) -> int:
-        """The major version of Paddle whose op semantics apply; 2 for any ProgramDesc written since 2.0."""
+        """The generation of the ops: 3 for PIR, 2 for any ProgramDesc written since 2.0, and else 1."""
+        from modelio import signatures
         from modelio.model.pir import PirProgram
 
         ir = self.ir
@@ -77,7 +70,8 @@ class Program:
             return 3
         if ir.version:
             return 2 if ir.version >= 2_000_000 else 1
-        if ir.op_versions is not None or any(op.type in _OPS_SINCE_2 for op in ir.walk()):
+        # Development builds write version 0.
+        if ir.op_versions is not None or any(signatures.is_since_2(op.type, op.attrs) for op in ir.walk()):
             return 2
         return 2 if ir.version is None and self.format == "pdmodel" else 1
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import json
 import re
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Final
 
 NO_DEFAULT: Final[Any] = object()
+_EARLIER_RELEASES = ("3.1", "3.0", "3.0b2")  # each has a table of how it differs from 3.3
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,9 +79,25 @@ def pir_signature(op: str) -> Signature | None:
     return _signature("pir", op) or _signature("pir", op + "_")
 
 
-def pir_gradient_signature(op: str) -> Signature | None:
-    """The operands and results of a PIR `*_grad` op."""
-    return _signature("pir_gradients", op)
+def pir_forms(op: str) -> Iterator[Signature]:
+    """The signatures that a PIR op has had, the latest first. Those of gradient ops have no attributes."""
+    if latest := pir_signature(op) or _signature("pir_gradients", op.rstrip("_")):
+        yield latest
+    for release in _EARLIER_RELEASES:
+        if earlier := _signature(f"pir_{release}", op):
+            yield earlier
+
+
+def first_pir_signature(op: str) -> Signature | None:
+    """The signature in Paddle 3.0.0, which is that of PIR version 1. None if that release lacks the op."""
+    name = op if pir_has(op) else f"{op}_"
+    return _signature("pir_3.0" if name in _lines("pir_3.0") else "pir", name)
+
+
+def first_pir_kernel_dtypes(op: str) -> frozenset[str] | None:
+    """`kernel_dtypes` in Paddle 3.0.0."""
+    line = _lines("kernels_3.0").get(op)
+    return frozenset(json.loads(line)[1].split()) if line else kernel_dtypes(op, 3)
 
 
 def pir_has(op: str) -> bool:
@@ -88,8 +106,18 @@ def pir_has(op: str) -> bool:
 
 
 def legacy_signature(op: str, generation: int) -> Signature | None:
-    """The signature in Paddle 1.8.5 (generation 1) or 2.6.2 (generation 2)."""
+    """The signature in Paddle 1.8.5 (generation 1) or 2.6.2 (2), or in 3.3.1 (3) where that differs from 2.6.2."""
     return _signature(f"legacy_v{generation}", op)
+
+
+def is_since_2(op: str, attrs: Collection[str]) -> bool:
+    """Whether a legacy op, with these attributes, cannot have been written by Paddle 1."""
+    second, first = legacy_signature(op, 2), legacy_signature(op, 1)
+    if "with_quant_attr" in attrs:  # 2.x gives it to every op
+        return True
+    if second is None or first is None:
+        return second is not None
+    return any(name in second.attrs and name not in first.attrs for name in attrs)
 
 
 @functools.lru_cache(maxsize=4096)

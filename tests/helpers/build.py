@@ -3,8 +3,8 @@
 import numpy as np
 
 import modelio
+from modelio.converters.canonical.emit import make_op
 from modelio.converters.canonical.ir import Block, Canonical, Origin, Value
-from modelio.converters.normalize.upgrade.legacy_op import make_op
 from modelio.converters.onnx.lowering.lower import lower
 from modelio.converters.onnx.targets.passes import legalize
 from modelio.infer.ort.providers import Settings

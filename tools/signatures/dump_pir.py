@@ -74,20 +74,26 @@ def signature(described, known_defaults):
     return entry
 
 
+def op_classes(include):
+    """Each op's name, the symbol of the function that describes it, and its class's source."""
+    folder = include / "paddle/fluid/pir/dialect/operator/ir"
+    headers = (folder / "pd_op.h").read_text() + (folder / "manual_op.h").read_text()
+    for cls, body in re.findall(r"^class\s+(?:\w+_API\s+)?(\w+Op)\s*:(.*?)^};", headers, re.S | re.M):
+        if name := re.search(r'"pd_op\.(\w+)"', body):
+            yield name[1], f"_ZN6paddle7dialect{len(cls)}{cls}9GetOpInfoB5cxx11Ev", body
+
+
 def main(out):
     core = ctypes.CDLL(str(PADDLE / "base/libpaddle.so"))
-    folder = PADDLE / "include/paddle/fluid/pir/dialect/operator/ir"
-    headers = (folder / "pd_op.h").read_text() + (folder / "manual_op.h").read_text()
     with tempfile.TemporaryDirectory() as scratch:
         probe = build_probe(scratch)
     table, gradients = {}, {}
-    for cls, body in re.findall(r"^class\s+(?:\w+_API\s+)?(\w+Op)\s*:(.*?)^};", headers, re.S | re.M):
-        name = re.search(r'"pd_op\.(\w+)"', body)
-        get_info = getattr(core, f"_ZN6paddle7dialect{len(cls)}{cls}9GetOpInfoB5cxx11Ev", None)
-        if name and get_info and not SKIPPED.match(name[1]):
-            table[name[1]] = signature(rows(probe.describe_op(get_info)), defaults(body))
-        elif name and get_info and name[1].endswith("_grad") and not re.search("_(grad|double|triple)_grad", name[1]):
-            gradients[name[1]] = signature(rows(probe.describe_op(get_info)), {}) | {"attrs": []}
+    for name, symbol, body in op_classes(PADDLE / "include"):
+        get_info = getattr(core, symbol, None)
+        if get_info and not SKIPPED.match(name):
+            table[name] = signature(rows(probe.describe_op(get_info)), defaults(body))
+        elif get_info and name.endswith("_grad"):
+            gradients[name] = signature(rows(probe.describe_op(get_info)), {}) | {"attrs": []}
     write_table(out / "pir.jsonl", table)
     write_table(out / "pir_gradients.jsonl", gradients)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from modelio.converters.canonical.ir import Block, Canonical, Op, Origin, Value
+from modelio.converters.canonical.ir import Block, Canonical, Op, Origin, Value, values_in
 from modelio.model import desc
 from modelio.signatures import traits
 
@@ -43,3 +43,19 @@ def vjp_op(xs: Sequence[Value], seeds: Sequence[tuple[Value, Value]], dxs: Seque
 def draws_random_numbers(ops: Sequence[Op]) -> bool:
     """Whether running these ops again would give other results."""
     return any(traits.is_random(op.type, op.settings()) for op in Block(ops=list(ops)).walk())
+
+
+def differentiated_ops(block: Block) -> set[Op]:
+    """The ops that lie between the operands and the results of a vector-Jacobian product."""
+    ops = list(block.walk())
+    places = {value: n for n, op in enumerate(ops) for value in op.results()}
+    found: set[Op] = set()
+    for product in (op for op in ops if op.type == VJP):
+        varying = set(values_in(product.inputs["x"]))
+        first = min((places.get(value, 0) for value in varying), default=0)
+        last = max((places.get(value, 0) for value in values_in(product.inputs["y"])), default=0)
+        for op in ops[first : last + 1]:
+            if not varying.isdisjoint(op.reads()):
+                varying.update(op.results())
+                found.update(Block(ops=[op]).walk())
+    return found

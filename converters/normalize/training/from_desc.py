@@ -11,9 +11,11 @@ import numpy as np
 from modelio.converters.canonical.ir import Canonical, Op, Origin, Value
 from modelio.converters.normalize.branches import join_branches
 from modelio.converters.normalize.from_desc import Scope
-from modelio.converters.normalize.training import backward
+from modelio.converters.normalize.training import backward, higher_order
 from modelio.converters.normalize.training.backward import Training
+from modelio.converters.normalize.training.legacy_second_order import translate_second_order
 from modelio.converters.normalize.upgrade.legacy_op import LegacyOp
+from modelio.errors import UnsupportedError
 from modelio.model import dtypes
 from modelio.model.desc import GRAD, Attr, AttrType, BlockDesc, OpDesc, ProgramDesc, VarKind
 from modelio.signatures import legacy_signature, traits
@@ -25,6 +27,7 @@ _Place = tuple[str, int]  # a slot, and a position in it
 
 def translate(program: ProgramDesc, params: Mapping[str, np.ndarray], generation: int) -> Training:
     scope = _TrainingScope(program, program.blocks[0], generation, _Pairs(program))
+    scope.weights = params
     for name in program.input_names():
         scope.values[name] = scope.fresh(name)
         scope.block.args.append(scope.values[name])
@@ -79,7 +82,7 @@ class _Pairs:
                 self._position[op] = len(self._position)
                 for name in {*op.read_names(), *op.written_names()}:
                     self._users[op.type, name].append(op)
-            elif found := self._find(op):
+            elif not higher_order.forward_type(op.type) and (found := self._find(op)):
                 self.forward[op] = found
                 self.watched.setdefault(found, {}).update((place, None) for place, _ in _gradients(op.outputs))
 
@@ -121,6 +124,11 @@ class _TrainingScope(Scope):
             return
         if desc.type == "conditional_block_grad":
             self._translate_branch_gradient(desc, origin)
+        elif forward_type := higher_order.forward_type(desc.type):
+            try:
+                translate_second_order(self, desc, forward_type, origin)
+            except UnsupportedError as error:
+                self._leave_out(desc, origin, str(error))
         elif traits.is_gradient(desc.type):
             self._translate_gradient(desc, origin)
         elif self.repeats_forward and desc in self.pairs.draws:

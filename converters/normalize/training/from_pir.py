@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from modelio.converters.canonical.attributes import INERT
+from modelio.converters.canonical.emit import make_op
 from modelio.converters.canonical.ir import Op, Slot, Value, flatten, values_in
 from modelio.converters.normalize.from_pir import Translator
-from modelio.converters.normalize.training import backward
+from modelio.converters.normalize.older_pir import form_of
+from modelio.converters.normalize.training import backward, higher_order
 from modelio.converters.normalize.training.backward import Training
 from modelio.errors import UnsupportedError
 from modelio.model import dtypes, pir
 from modelio.model.pir import PirOp, PirProgram, PirValue
-from modelio.signatures import pir_gradient_signature, pir_signature, traits
+from modelio.signatures import pir_forms, pir_signature, traits
 
 
 def translate(program: PirProgram, params: Mapping[str, np.ndarray]) -> Training:
@@ -54,7 +56,7 @@ class _Pairs:
                 if _type(op) in wanted_types:
                     for key in {None, *map(self._identity, (*op.operands, *op.results))}:
                         self._users[_type(op), key].append(op)
-            elif found := self._find(op):
+            elif not higher_order.forward_type(op.type) and (found := self._find(op)):
                 self.forward[op] = found
                 self.watched.setdefault(found, set()).update(self.wanted(op))
 
@@ -70,13 +72,13 @@ class _Pairs:
     @staticmethod
     def wanted(op: PirOp) -> dict[str, PirValue]:
         """The results of a gradient op, by the name of the forward operand."""
-        signature = pir_gradient_signature(_type(op))
+        signature = form_of(op)
         named = zip(signature.outputs if signature else (), op.results)
         return {name.removesuffix("_grad"): result for name, result in named if _is_present(result)}
 
     def _find(self, op: PirOp) -> PirOp | None:
         forward_type = _forward_type(op)
-        own, theirs = pir_gradient_signature(_type(op)), pir_signature(forward_type)
+        own, theirs = form_of(op), pir_signature(forward_type)
         if own is None or theirs is None or not self.wanted(op).keys() <= theirs.inputs.keys():
             return None
         given = zip(own.inputs, op.operands)
@@ -85,7 +87,8 @@ class _Pairs:
         attrs = {name: attr.value for name, attr in op.attrs.items() if name in theirs.attrs and name not in INERT}
 
         def fits(other: PirOp) -> bool:
-            values = dict(zip(theirs.inputs, other.operands)) | dict(zip(theirs.outputs, other.results))
+            form = form_of(other) or theirs
+            values = dict(zip(form.inputs, other.operands)) | dict(zip(form.outputs, other.results))
             return all(self._identity(values.get(name)) == key for name, key in shared.items()) and all(
                 other.attrs[name].value == value for name, value in attrs.items() if name in other.attrs
             )
@@ -124,7 +127,10 @@ class _TrainingTranslator(Translator):
             self.assigned[op.attrs["parameter_name"].value] = self.tensor(op.operands[0])
         elif traits.is_gradient(op.type):
             self.is_backward = True
-            self._translate_gradient(op)
+            if forward_type := higher_order.forward_type(op.type):
+                self._translate_higher_order(op, forward_type)
+            else:
+                self._translate_gradient(op)
         else:
             super().translate_op(op)
         if not self.is_backward and len(self.bindings.maps) == 1:
@@ -145,7 +151,7 @@ class _TrainingTranslator(Translator):
         return [op.results()[0] for op in ops] if isinstance(slot, list) else slot and ops[0].results()[0]
 
     def _translate_gradient(self, op: PirOp) -> None:
-        forward, signature = self.seen.get(self.pairs.forward.get(op, op)), pir_gradient_signature(_type(op))
+        forward, signature = self.seen.get(self.pairs.forward.get(op, op)), form_of(op)
         if signature is None:
             raise UnsupportedError("there is no rule for it")
         if forward is None:
@@ -159,6 +165,49 @@ class _TrainingTranslator(Translator):
         xs = flatten({name: forward.inputs[name] for name in wanted})
         dxs = flatten({name: self.define_slot(result) for name, result in wanted.items()})
         self.block.ops.append(backward.vjp_op(xs, seeds, dxs, self.origin(op)))
+
+    def _translate_higher_order(self, op: PirOp, forward_type: str) -> None:
+        own, theirs = form_of(op), pir_signature(forward_type)
+        if own is None or theirs is None or any(isinstance(self.read(value), list) for value in op.operands):
+            raise UnsupportedError("there is no rule for it")
+        settings = {name: value for name, value in op.settings().items() if name in theirs.attrs}
+
+        def forward(operands: higher_order.Named) -> Value:
+            outputs: dict[str, Slot] = {name: Value() for name in theirs.outputs}
+            self.block.ops.append(make_op(forward_type, {**settings, **operands}, outputs, self.origin(op)))
+            return self.block.ops[-1].results()[0]
+
+        derivation = higher_order.Derivation(
+            self.block.ops, self.origin(op), forward_type, list(theirs.inputs), forward
+        )
+        if _type(op).endswith("_triple_grad"):
+            found = self._third_order(op, derivation)
+        else:
+            names = [name.replace("fwd_", "") for name in own.inputs]
+            gradients = derivation.second_order(self._named(names, op.operands))
+            keys = [name.replace("fwd_", "").replace("grad_y_grad", "grad_out_grad") for name in own.outputs]
+            found = [gradients.get(key) for key in keys]
+        for result, gradient in zip(op.results, found):
+            if _is_present(result):
+                x = gradient or Value(kind="undefined")
+                self.block.ops.append(Op("assign", {"x": x}, {"out": self.define(result)}, {}, self.origin(op)))
+
+    def _third_order(self, op: PirOp, derivation: higher_order.Derivation) -> list[Value | None]:
+        """It takes the second gradient op's operands and a seed for each result, and gives one for each operand."""
+        second = next(pir_forms(f"{derivation.type}_double_grad"))
+        names = list(second.inputs)
+        if derivation.type == "add":  # it is given no more than it needs
+            names = ["grad_x_grad", "grad_y_grad"]
+        if len(op.operands) != len(names) + len(second.outputs) or len(op.results) != len(names):
+            raise UnsupportedError("there is no rule for it")
+        given, seeds = self._named(names, op.operands), self._named(list(second.outputs), op.operands[len(names) :])
+        if derivation.type == "add" and seeds:
+            given["grad_out"] = seeds["grad_out_grad"]
+        gradients = derivation.third_order(given, seeds)
+        return [gradients.get(f"{name}_grad") for name in names]
+
+    def _named(self, names: list[str], operands: list[PirValue | None]) -> dict[str, Value]:
+        return {name: self.tensor(value) for name, value in zip(names, operands) if _is_present(value)}
 
     def _stops(self, value: PirValue) -> bool | None:
         maker = self.pairs.maker.get(value)

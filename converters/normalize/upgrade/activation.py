@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from modelio.converters.canonical.ir import constant
+from modelio.converters.normalize import older_kernels
 from modelio.converters.normalize.upgrade import row, upgrade
 from modelio.converters.normalize.upgrade.legacy_op import LegacyOp
 
@@ -41,8 +40,8 @@ def hard_swish(op: LegacyOp) -> None:
 
 @upgrade("hard_shrink")
 def hard_shrink(op: LegacyOp) -> None:
-    """A value at the threshold becomes zero, where 3.x keeps it."""
-    op.become(threshold=float(np.nextafter(np.float32(op.attr("threshold")), np.float32(np.inf))))
+    threshold = op.attr("threshold")
+    op.become(threshold=older_kernels.shrinking_threshold(threshold) if op.has_older("hardshrink") else threshold)
 
 
 @upgrade("mish", generations=(1,))

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from modelio.converters.canonical.ir import Value, constant
+from modelio.converters.normalize import older_kernels
 from modelio.converters.normalize.upgrade import row, upgrade
 from modelio.converters.normalize.upgrade.legacy_op import LegacyOp
 from modelio.model import dtypes
-
-_EQUAL_WITHIN = 1e-8
-_HALF_UNITS = {"float16": 2**-11, "bfloat16": 2**-8}
 
 
 def _aligned(op: LegacyOp) -> tuple[Value, Value]:
@@ -56,29 +54,22 @@ def truncated_remainder(op: LegacyOp) -> None:
 
 @upgrade("cast")
 def cast(op: LegacyOp) -> None:
-    """Before 3.0 a cast to a 16-bit float drops the low bits: step back where rounding went away from zero."""
     op.ignore("in_dtype")
     x, dtype = op.input("X"), op.dtype("out_dtype")
-    if dtype not in _HALF_UNITS or x.dtype not in ("float32", "float64"):
-        op.become(dtype=dtype)
-        return
-    nearest = op.emit("cast", x=op.emit("cast", x=x, dtype=dtype), dtype=x.dtype)
-    went_up = op.emit("greater_than", x=op.emit("abs", x=nearest), y=op.emit("abs", x=x))
-    lower = op.emit("scale", x=nearest, scale=1 - _HALF_UNITS[dtype])
-    op.become(x=op.emit("where", condition=went_up, x=lower, y=nearest), dtype=dtype)
+    if dtype and op.has_older(f"cast to {dtype}"):
+        x = older_kernels.truncated(op, x, dtype)
+    op.become(x=x, dtype=dtype)
+
+
+def _is_inexact(op: LegacyOp) -> bool:
+    return dtypes.is_float(op.input("X").dtype or "") and op.has_older("equal")
 
 
 def _nearly_equal(op: LegacyOp) -> Value:
-    """Before 3.0, floats that are close count as equal."""
     x, y = _aligned(op)
-    dtype = op.input("X").dtype or ""
-    if not dtypes.is_float(dtype):
+    if not _is_inexact(op):
         return op.emit("equal", x=x, y=y)
-    gap = op.emit("abs", x=op.emit("subtract", x=x, y=y))
-    close = op.emit("less_than", x=gap, y=constant(_EQUAL_WITHIN, dtypes.to_numpy(dtype)))
-    if op.generation == 1:  # where not even infinities are equal
-        return close
-    return op.emit("logical_or", x=op.emit("equal", x=x, y=y), y=close)
+    return older_kernels.nearly_equal(op, x, y, op.input("X").dtype or "", infinities=op.generation > 1)
 
 
 @upgrade("equal")
@@ -88,7 +79,7 @@ def equal(op: LegacyOp) -> None:
 
 @upgrade("not_equal")
 def not_equal(op: LegacyOp) -> None:
-    if dtypes.is_float(op.input("X").dtype or ""):
+    if _is_inexact(op):
         op.set("Out", op.emit("logical_not", x=_nearly_equal(op)))
     else:
         elementwise(op)
@@ -96,7 +87,7 @@ def not_equal(op: LegacyOp) -> None:
 
 @upgrade("equal_all")
 def equal_all(op: LegacyOp) -> None:
-    op.become("legacy.equal_all" if dtypes.is_float(op.input("X").dtype or "") else None)
+    op.become("legacy.equal_all" if _is_inexact(op) else None)
 
 
 @upgrade("equal_reduce")
@@ -128,13 +119,10 @@ def _after_last_full_register(op: LegacyOp, x: Value, lanes: int) -> Value:
 def round_half_away(op: LegacyOp) -> None:
     """2.x rounds halves away from zero. 1.x does so only for the elements that do not fill an AVX register."""
     x = op.input("X")
-    if not dtypes.is_float(x.dtype or "float32"):
+    if not dtypes.is_float(x.dtype or "float32") or op.attr("decimals", 0) or not op.has_older("round"):
         op.become()
         return
-    nearest = op.emit("round", x=x)
-    half = op.emit("scale", x=op.emit("sign", x=x), scale=0.5)
-    fell_short = op.emit("equal", x=op.emit("subtract", x=x, y=nearest), y=half)
+    only = None
     if op.generation == 1:
-        in_tail = _after_last_full_register(op, x, 4 if x.dtype == "float64" else 8)
-        fell_short = op.emit("logical_and", x=fell_short, y=in_tail)
-    op.set("Out", op.emit("where", condition=fell_short, x=op.emit("add", x=x, y=half), y=nearest))
+        only = _after_last_full_register(op, x, 4 if x.dtype == "float64" else 8)
+    op.set("Out", older_kernels.round_half_away(op, x, only))

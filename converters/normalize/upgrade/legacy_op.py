@@ -6,14 +6,15 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from modelio.converters.canonical.attributes import INERT, is_default
-from modelio.converters.canonical.ir import Op, Origin, Slot, Value, constant
+from modelio.converters.canonical.emit import Emitter, make_op
+from modelio.converters.canonical.ir import Op, Origin, Slot, Value
+from modelio.converters.normalize import older_kernels, onednn
 from modelio.errors import UnsupportedError
-from modelio.model import dtypes
+from modelio.model import dtypes, releases
 from modelio.model.desc import AttrType, OpDesc
 from modelio.signatures import (
     NO_DEFAULT,
     Argument,
-    Signature,
     canonical_signature,
     legacy_names,
     legacy_signature,
@@ -28,15 +29,20 @@ if TYPE_CHECKING:
 _CALIBRATION_SUFFIXES = ("_threshold", "_scale_in")
 
 
-class LegacyOp:
+class LegacyOp(Emitter):
     def __init__(self, desc: OpDesc, scope: Scope, origin: Origin) -> None:
-        self.desc, self.scope, self.origin = desc, scope, origin
+        super().__init__(scope.block.ops, origin)
+        self.desc, self.scope = desc, scope
         self.type = desc.type
         self.generation = scope.generation
-        order = (self.generation, 3 - self.generation)
+        order = (3, 2, 1) if scope.release >= releases.BETA_3 else (self.generation, 3 - self.generation)
         self._signatures = [s for generation in order if (s := legacy_signature(desc.type, generation))]
         self._read: set[str] = set()
         self.results: dict[str, list[Value]] = {}
+
+    def has_older(self, what: str) -> bool:
+        """Whether the Paddle that wrote the op still had an older behaviour: see `older_kernels.CHANGED_IN`."""
+        return older_kernels.has_older(what, self.scope.release)
 
     def inputs(self, slot: str) -> list[Value]:
         self._read.add(slot)
@@ -55,6 +61,18 @@ class LegacyOp:
     def attr(self, name: str, default: Any = NO_DEFAULT) -> Any:
         """The saved value, else Paddle's default, else `default`. An attribute that names variables gives Values."""
         self._read.add(name)
+        return self.peek(name, default)
+
+    def attr_names(self) -> list[str]:
+        """The attributes that are saved or have a default."""
+        declared = (name for signature in self._signatures for name in signature.attrs)
+        return [*self.desc.attrs, *(name for name in declared if self._default(name) is not NO_DEFAULT)]
+
+    def is_unread(self, name: str) -> bool:
+        return name in self.desc.attrs and name not in self._read
+
+    def peek(self, name: str, default: Any = NO_DEFAULT) -> Any:
+        """`attr`, which does not count as a reading."""
         saved = self.desc.attrs.get(name)
         if saved is None:
             value = self._default(name)
@@ -83,16 +101,6 @@ class LegacyOp:
     def ignore(self, *names: str) -> None:
         """Declare that these slots or attributes do not affect the results."""
         self._read.update(names)
-
-    def emit(self, canonical_type: str, /, **arguments: Any) -> Value:
-        """Append a canonical op and return its first result. Python values serve as constant operands."""
-        return self.emit_all(canonical_type, **arguments)[0]
-
-    def emit_all(self, canonical_type: str, /, **arguments: Any) -> list[Value]:
-        """Like `emit`, for all results. An op without a signature has one result."""
-        signature = canonical_signature(canonical_type)
-        outputs: dict[str, Slot] = {name: Value() for name in (signature.outputs if signature else ["out"])}
-        return self._append(canonical_type, arguments, outputs).results()
 
     def set(self, slot: str, *values: Value) -> None:
         """Make `values` the contents of an output slot."""
@@ -124,7 +132,7 @@ class LegacyOp:
             outputs[name] = values if result.kind == "list" else values[0] if values else None
             if slot:
                 self.results[slot] = values
-        self._append(to, arguments, outputs)
+        self.ops.append(make_op(to, arguments, outputs, self.origin))
 
     def refuse_unread(self) -> None:
         for slot, variables in self.desc.inputs.items():
@@ -132,6 +140,8 @@ class LegacyOp:
                 raise UnsupportedError(f"its input {slot!r} is not implemented")
         for name, attr in self.desc.attrs.items():
             if name in self._read or name in INERT or is_default(attr.value, self._default(name)):
+                continue
+            if onednn.is_neutral(name, attr.value):
                 continue
             if self._default(name) is NO_DEFAULT and (attr.value == [] or name.endswith(_CALIBRATION_SUFFIXES)):
                 continue
@@ -176,29 +186,8 @@ class LegacyOp:
         outputs: dict[str, Slot] = {s: v if len(v) != 1 else v[0] for s, v in self.results.items()}
         self.scope.block.ops.append(Op(f"custom.{self.type}", inputs, outputs, arguments, self.origin))
 
-    def _append(self, canonical_type: str, arguments: Mapping[str, Any], outputs: dict[str, Slot]) -> Op:
-        op = make_op(canonical_type, arguments, outputs, self.origin)
-        self.scope.block.ops.append(op)
-        return op
-
 
 def _match(name: str, rename: str | None, legacy: Any) -> str | None:
     if rename in legacy:
         return rename
     return next((old for old in legacy if old == name or snake_case(old) == name), None)
-
-
-def make_op(canonical_type: str, arguments: Mapping[str, Any], outputs: dict[str, Slot], origin: Origin) -> Op:
-    """A canonical op from its arguments by name, with the signature's defaults for the rest."""
-    signature = canonical_signature(canonical_type) or Signature({}, {}, {})
-    op = Op(canonical_type, dict.fromkeys(signature.inputs), outputs, {}, origin)
-    declared = {**signature.inputs, **signature.attrs}
-    defaults = {name: a.default for name, a in declared.items() if a.default is not NO_DEFAULT}
-    for name, value in (defaults | dict(arguments)).items():
-        if isinstance(value, Value) or (isinstance(value, list) and value and isinstance(value[0], Value)):
-            op.inputs[name] = value
-        elif name not in signature.inputs:
-            op.attrs[name] = value
-        elif value is not None:
-            op.inputs[name] = constant(value, "int64" if signature.inputs[name].kind == "intarray" else None)
-    return op

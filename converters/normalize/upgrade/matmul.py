@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from modelio.converters.normalize.upgrade import row, upgrade
+from modelio.converters.normalize import older_kernels
+from modelio.converters.normalize.upgrade import upgrade
 from modelio.converters.normalize.upgrade.legacy_op import LegacyOp
-
-row("fc", ignore=("@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@",))
+from modelio.converters.normalize.upgrade.optimized import float_weight
 
 
 @upgrade("trace")
 def trace(op: LegacyOp) -> None:
-    """The offset counts from the earlier axis, in whichever order the two are given."""
-    x, prefix = op.input("Input"), "dim" if op.generation == 1 else "axis"
-    first, second = sorted((op.attr(f"{prefix}{n}") for n in (1, 2)), key=lambda axis: axis % len(x.shape or (0, 0)))
-    op.become(axis1=first, axis2=second)
+    prefix = "dim" if op.generation == 1 else "axis"
+    first, second = op.attr(f"{prefix}1"), op.attr(f"{prefix}2")
+    if op.has_older("trace"):
+        op.become(**older_kernels.ordered_axes(op.input("Input"), first, second))
+    else:
+        op.become(axis1=first, axis2=second)
 
 
 @upgrade("dot", generations=(1,))
@@ -24,12 +26,13 @@ def dot(op: LegacyOp) -> None:
 @upgrade("lu")
 def lu(op: LegacyOp) -> None:
     op.become()
-    op.set("Infos", *(op.emit("legacy.at_least_1d", x=infos) for infos in op.results["Infos"]))
+    if op.has_older("lu"):
+        op.set("Infos", *(op.emit("legacy.at_least_1d", x=infos) for infos in op.results["Infos"]))
 
 
 @upgrade("matmul")
 def matmul(op: LegacyOp) -> None:
-    x, y, alpha = op.input("X"), op.input("Y"), op.attr("alpha")
+    x, y, alpha = op.input("X"), float_weight(op, "Y", channel_axis=-1), op.attr("alpha")
     flags = {"transpose_x": op.attr("transpose_X"), "transpose_y": op.attr("transpose_Y")}
     if min(len(x.shape or ()), len(y.shape or ())) < 2:
         op.set("Out", op.emit("legacy_matmul", x=x, y=y, alpha=alpha, **flags))
@@ -45,4 +48,5 @@ def matrix_rank(op: LegacyOp) -> None:
         op.become("matrix_rank_tol", atol_tensor=op.input("TolTensor"))
     else:
         op.become("matrix_rank")
-    op.set("Out", op.emit("cast", x=op.results["Out"][0], dtype="int32"))
+    if op.has_older("matrix_rank"):
+        op.set("Out", op.emit("cast", x=op.results["Out"][0], dtype="int32"))

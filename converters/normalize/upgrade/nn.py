@@ -9,9 +9,13 @@ from modelio.errors import UnsupportedError
 _UNPOOL = {"names": {"padding": "paddings"}, "ignore": ("unpooling_type",)}
 row("unpool", generations=(2,), **_UNPOOL)
 row("unpool", generations=(1,), fixed={"output_size": [0, 0], "data_format": "NCHW"}, **_UNPOOL)
-row("cos_sim", ignore=("@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@",))
-row("rms_norm", to="fused_rms_norm_quant")
 row("conv2d_fusion", to="fused_conv2d_add_act")
+
+
+@upgrade("rms_norm")
+def rms_norm(op: LegacyOp) -> None:
+    """Paddle 3.3 gave the name to another op."""
+    op.become("fused_rms_norm_quant" if "norm_weight" in op.desc.inputs else "rms_norm")
 
 
 @upgrade("pool2d", "pool3d", generations=(1,))
@@ -43,8 +47,6 @@ def batch_norm(op: LegacyOp) -> None:
     # sync_batch_norm has no legacy signature to supply the attributes that a file leaves out.
     defaults = {"momentum": 0.9, "epsilon": 1e-5, "is_test": False, "use_global_stats": False}
     settings = {name: op.attr(name, value) for name, value in (defaults | {"trainable_statistics": False}).items()}
-    if op.attr("fuse_with_relu", False):
-        raise UnsupportedError("fuse_with_relu=True is not implemented")
     op.become(to, {"out": "Y"}, **settings, **{layout: op.attr("data_layout", "NCHW")})
 
 
@@ -64,6 +66,9 @@ def inplace_abn(op: LegacyOp) -> None:
 @upgrade("sigmoid_cross_entropy_with_logits", generations=(2,))
 def sigmoid_cross_entropy(op: LegacyOp) -> None:
     """2.x applies pos_weight to log(1 + exp(-|x|)), and 3.x to log(1 + exp(-x))."""
+    if not op.has_older("pos_weight"):
+        op.become()
+        return
     weight = op.optional("pos_weight")
     op.become(pos_weight=None)
     if weight:

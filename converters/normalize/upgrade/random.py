@@ -28,5 +28,8 @@ def seedable(op: LegacyOp) -> None:
 
 @upgrade("truncated_gaussian_random")
 def truncated_gaussian_random(op: LegacyOp) -> None:
+    if "a" in op.desc.attrs:
+        op.become()
+        return
     mean, std = op.attr("mean"), op.attr("std")
     op.become(a=mean - 2 * std, b=mean + 2 * std)

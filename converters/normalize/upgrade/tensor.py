@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from modelio.converters.canonical.ir import Value
+from modelio.converters.normalize.older_kernels import OPEN_START, is_fixed, slice_ends
 from modelio.converters.normalize.upgrade import keep, row, upgrade
 from modelio.converters.normalize.upgrade.creation import saved_values
 from modelio.converters.normalize.upgrade.legacy_op import LegacyOp
-
-_OPEN_START = -(2**31) + 1  # an end before the first element
 
 row("transpose", "transpose2", to="transpose", names={"perm": "axis"}, ignore=("data_format",))
 row("squeeze", names={"axis": "axes"})
@@ -63,7 +62,7 @@ def top_k(op: LegacyOp) -> None:
 @upgrade("put_along_axis")
 def put_along_axis(op: LegacyOp) -> None:
     truncates = op.attr("Reduce") == "mean" and op.input("Input").dtype not in ("float32", "float64")
-    op.become("legacy.put_along_axis" if truncates else None)
+    op.become("legacy.put_along_axis" if truncates and op.has_older("integer mean") else None)
 
 
 @upgrade("crop")
@@ -93,31 +92,10 @@ def pad2d(op: LegacyOp) -> None:
     op.set("Out", op.emit("squeeze", x=padded, axis=depth))
 
 
-def _is_fixed(setting: Any) -> bool:
-    return isinstance(setting, list) and not any(isinstance(item, Value) for item in setting)
-
-
 def _ends(op: LegacyOp, starts: Any, ends: Any, steps: Any, dropped: list[int], stops_short: bool) -> Any:
-    """Ends with Python's meaning: see the rule of `legacy.slice_ends`."""
-    axes = op.attr("axes")
-    is_odd = not (_is_fixed(steps) and all(step > 0 for step in steps))
-    if not is_odd and not dropped:
+    if not op.has_older("backward slice") and not dropped:
         return ends
-    if not dropped and _is_fixed(ends) and _is_fixed(steps):
-        backward = [end for end, step in zip(ends, steps, strict=True) if step < 0]
-        if not stops_short or min(backward) >= -1:
-            return [_OPEN_START if step < 0 and end == -1 else end for end, step in zip(ends, steps)]
-    return op.emit(
-        "legacy.slice_ends",
-        x=op.input("Input"),
-        starts=starts,
-        ends=ends,
-        steps=steps,
-        axes=axes,
-        is_index=[axis in dropped for axis in axes],
-        open_end=is_odd,
-        stops_short=is_odd and stops_short,
-    )
+    return slice_ends(op, op.input("Input"), op.attr("axes"), (starts, ends, steps), dropped, stops_short=stops_short)
 
 
 @upgrade("strided_slice")
@@ -127,18 +105,19 @@ def strided_slice(op: LegacyOp) -> None:
     )
     x, axes, dropped = op.input("Input"), op.attr("axes"), op.attr("decrease_axis")
     op.ignore("infer_flags")
-    if all(map(_is_fixed, (starts, ends, steps))):
+    stops_short = op.generation == 2 and op.has_older("backward slice")
+    if all(map(is_fixed, (starts, ends, steps))):
         starts, ends = list(starts), list(ends)
         for n, axis in enumerate(axes):
             if axis in dropped and (starts[n], ends[n]) == (-1, 0):
-                ends[n] = -_OPEN_START
-            elif op.generation == 2 and steps[n] < 0 and ends[n] < -1:  # such a slice never reaches index 0
-                x = op.emit("strided_slice", x=x, starts=[1], ends=[-_OPEN_START], strides=[1], axes=[axis])
-                starts[n] = starts[n] - 1 if starts[n] > 0 else starts[n] or _OPEN_START
+                ends[n] = -OPEN_START
+            elif stops_short and steps[n] < 0 and ends[n] < -1:  # such a slice never reaches index 0
+                x = op.emit("strided_slice", x=x, starts=[1], ends=[-OPEN_START], strides=[1], axes=[axis])
+                starts[n] = starts[n] - 1 if starts[n] > 0 else starts[n] or OPEN_START
         ends = _ends(op, starts, ends, steps, [], stops_short=False)
     else:
-        ends = _ends(op, starts, ends, steps, dropped, stops_short=op.generation == 2)
-    if op.generation == 1 and not (_is_fixed(steps) and min(steps, default=1) >= -1):
+        ends = _ends(op, starts, ends, steps, dropped, stops_short=stops_short)
+    if op.generation == 1 and not (is_fixed(steps) and min(steps, default=1) >= -1):
         starts = op.emit("legacy.slice_starts", x=x, starts=starts, ends=ends, steps=steps, axes=axes)
     part = op.emit("strided_slice", x=x, starts=starts, ends=ends, strides=steps, axes=axes)
     op.set("Out", op.emit("squeeze", x=part, axis=dropped) if dropped else part)

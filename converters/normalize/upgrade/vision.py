@@ -39,7 +39,8 @@ def distribute_fpn_proposals(op: LegacyOp) -> None:
 
 @upgrade("grid_sampler", generations=(2,))
 def grid_sampler(op: LegacyOp) -> None:
-    op.become("legacy.grid_sampler" if op.attr("mode") == "nearest" else None)
+    is_older = op.attr("mode") == "nearest" and op.has_older("nearest grid_sample")
+    op.become("legacy.grid_sampler" if is_older else None)
 
 
 @upgrade("yolo_box", generations=(1,))

@@ -128,8 +128,8 @@ primitive("Xor")(partial(_logical, name="logical_xor", counts=lambda count: g.eq
 
 @primitive("Equal")
 def equal(x: Tensor, y: Tensor) -> Tensor:
-    """Before 3.0, `equal` takes floats that are close as equal."""
-    if dtypes.is_float(x.dtype) and pd.generation() < 3:
+    """Before 3.1, `equal` takes floats that are close as equal."""
+    if dtypes.is_float(x.dtype) and pd.has_older("equal"):
         return (x <= y) & (x >= y)
     return _binary(x, y, name="equal")
 
@@ -168,7 +168,7 @@ def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Te
 @primitive("Cast")
 def cast(x: Tensor, to: int, saturate: int = 1) -> Tensor:  # noqa: ARG001
     dtype = dtypes.FROM_ONNX[to]
-    if dtype in ("float16", "bfloat16") and x.dtype in ("float32", "float64") and pd.generation() < 3:
+    if x.dtype in ("float32", "float64") and pd.has_older(f"cast to {dtype}"):
         exact = _rounded(g.cast(x, "float64"), dtype)  # since the cast itself drops the low bits
         return pd.typed("cast", Tensor(dtype, x.shape), x=g.cast(exact, "float32"), dtype=dtype, is_exact=True)
     return pd.op("cast", x=x, dtype=dtype)

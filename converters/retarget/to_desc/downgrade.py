@@ -21,6 +21,7 @@ from modelio.converters.retarget.paddle_ops import ON_ARRAYS, is_setting, key_dt
 from modelio.converters.retarget.to_desc import specials
 from modelio.model import dtypes
 from modelio.model.desc import Attr, AttrType, BlockDesc, OpDesc, ProgramDesc, VarDesc
+from modelio.model.releases import Release
 from modelio.signatures import (
     NO_DEFAULT,
     Signature,
@@ -47,8 +48,8 @@ _ITEM_TYPES = {
 
 
 class DescTarget:
-    def __init__(self, generation: int) -> None:
-        self.generation, self.name = generation, {1: "Paddle 1.8", 2: "Paddle 2.6"}[generation]
+    def __init__(self, release: Release) -> None:
+        self.release, self.generation, self.name = release, release[0], f"Paddle {release[0]}.{release[1]}"
 
     def accepts(self, op: Op, needed: Collection[Value]) -> bool:
         if op.type == "assert":

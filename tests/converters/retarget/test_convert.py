@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import modelio
+from modelio.converters.canonical.emit import make_op
 from modelio.converters.canonical.ir import Block, Canonical, Origin, Value
-from modelio.converters.normalize.upgrade.legacy_op import make_op
 from modelio.converters.retarget.convert import from_canonical
 from modelio.signatures import legacy_signature
 from tests.helpers import cases
