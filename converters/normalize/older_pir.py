@@ -101,7 +101,8 @@ def with_older_meaning(e: Emitter, op: Op, release: Release) -> Op:
     """An op that gives what `op` gave in `release`. Whatever it needs first is appended."""
     if op.type == "tdm_sampler" and "layer_offset_lod" in op.attrs:
         op.attrs["layer_offset"] = op.attrs.pop("layer_offset_lod")
-    if op.type.startswith("matrix_rank") and op.results() and op.results()[0].dtype == "int32":  # as before 3.1
+    if op.type.startswith("matrix_rank") and op.results() and op.results()[0].dtype != "int64":
+        # Before 3.1 it gave int32, whatever it recorded.
         wide = Value()
         e.ops.append(Op(op.type, op.inputs, {"out": wide}, op.attrs, op.origin))
         return Op("cast", {"x": wide}, op.outputs, {"dtype": "int32"}, op.origin)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -49,6 +50,12 @@ def _gradients(slots: Mapping[str, list[str]]) -> Iterator[tuple[_Place, str]]:
             yield from (((slot.removesuffix(GRAD), n), name) for n, name in enumerate(names) if name != _EMPTY)
 
 
+def _sources(name: str) -> tuple[str, str]:
+    """What a variable may be the gradient of. A second backward pass puts "grad/" before names that are taken."""
+    source = name.partition(GRAD)[0]
+    return source, re.sub("^(grad/)+", "", source)
+
+
 def _at(slots: Mapping[str, list[str]], place: _Place) -> str | None:
     names = slots.get(place[0], [])
     return names[place[1]] if place[1] < len(names) else None
@@ -88,7 +95,7 @@ class _Pairs:
 
     def _find(self, op: OpDesc) -> OpDesc | None:
         forward_type = op.type.replace("_grad", "")
-        names = {name.partition(GRAD)[0] for name in op.read_names() + op.written_names()}
+        names = {source for name in op.read_names() + op.written_names() for source in _sources(name)}
 
         def fits(other: OpDesc) -> bool:
             slots = other.outputs | other.inputs
@@ -98,7 +105,7 @@ class _Pairs:
 
         def likeness(other: OpDesc) -> tuple[int, bool, int]:
             sides = (other.outputs, op.inputs), (other.inputs, op.outputs)
-            shared = sum(_at(own, at) == name.partition(GRAD)[0] for own, its in sides for at, name in _gradients(its))
+            shared = sum(_at(own, at) in _sources(name) for own, its in sides for at, name in _gradients(its))
             return shared, other not in self.watched, self._position[other]
 
         candidates = {other for name in names for other in self._users.get((forward_type, name), ())}

@@ -23,9 +23,9 @@ def fused(op: LegacyOp) -> None:
 
 def finish(op: LegacyOp) -> None:
     """Apply what the optimiser folded into an ordinary op, once the op's own upgrade has run."""
-    if not op.desc.attr("use_mkldnn") and not op.desc.attr("use_onednn"):
-        return  # the plain kernels ignore these attributes, so that they are refused unless neutral
     arguments = {name: op.attr(name) for name in onednn.EPILOGUE if op.is_unread(name)}
+    if arguments.get("fuse_with_relu") and not (op.desc.attr("use_mkldnn") or op.desc.attr("use_onednn")):
+        raise UnsupportedError("fuse_with_relu=True is not implemented outside oneDNN, as in Paddle")
     slot = traits.main_result(op.results)
     if arguments and slot and len(op.results[slot]) == 1:
         op.set(slot, onednn.epilogue(op, op.results[slot][0], arguments))
