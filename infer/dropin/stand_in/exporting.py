@@ -42,7 +42,7 @@ def export(
     optimize_tool: str | None = None,  # noqa: ARG001
 ) -> bytes | None:
     """Without `save_file`, the model's bytes are returned. As in paddle2onnx, an existing file is replaced."""
-    from modelio.converters.onnx.export import export_onnx
+    from modelio.converters.exporting import export_onnx
     from modelio.converters.onnx.opsets import OLDEST_OPSET, OpsetError
     from modelio.formats import load
 
