@@ -2,9 +2,11 @@
 
 import errno
 import os
+import re
 import subprocess
 import sys
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ import pytest
 import modelio
 from modelio import ModelioError, ModelioWarning
 from modelio.infer.batch import arrays
-from modelio.infer.batch.folder import OutputFolder
+from modelio.infer.batch.folder import OutputFolder, model_digest
 from tests.helpers.batches import doubled, doubling, numbered, run, values
 from tests.helpers.build import legacy_program
 from tests.helpers.cases import DATA
@@ -219,3 +221,15 @@ def test_a_folder_of_layout_1_whose_rows_may_have_mixed_resumes_with_a_warning(r
     with pytest.warns(ModelioWarning, match="The 8 rows of the earlier run shared batches; --force"):
         result = run("models/by_largest_json", "rows", "mixing")
     assert list(values(result, "out").values()) == (released / released.max(1, keepdims=True)).tolist()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_hashing_the_weights_does_not_make_them_resident():
+    def mapped_bytes():
+        return 1024 * int(re.search(r"RssFile:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    modelio.save(identity_model(4096), "m.pdmodel")  # 67 MB
+    program = modelio.load("m.pdmodel")
+    before = mapped_bytes()
+    digest = model_digest(program)
+    assert mapped_bytes() - before < 20e6 and digest == model_digest(identity_model(4096))
