@@ -10,13 +10,16 @@ import functools
 from modelio.converters.onnx.ir.graph import Graph
 from modelio.converters.onnx.ir.stages import after_stage
 from modelio.converters.onnx.rewrites.engine import apply_patterns
-from modelio.infer.kernels import convolutions, elementwise, moves
+from modelio.infer.kernels import convolutions, elementwise, int8, moves
 from modelio.infer.kernels.attention import fuse_attention
 from modelio.infer.kernels.chains import form_chains
 from modelio.infer.kernels.layout import Layout
 from modelio.model.params import Params
 
 _PATTERNS = [
+    ("DequantizeLinear", int8.round_map),
+    ("Conv", int8.convolve),
+    ("MatMul", int8.multiply_by_matrix),
     ("Conv", convolutions.convolve),
     ("ConvTranspose", convolutions.convolve_transposed),
     ("MatMul", convolutions.multiply_by_matrix),

@@ -11,7 +11,7 @@ _CACHE_LINE = 64
 _WINOGRAD_POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])  # and infinity, as c/winograd.c
 
 
-def _aligned(*shape: int) -> np.ndarray:
+def aligned(*shape: int) -> np.ndarray:
     """Floats that start at a cache line, so that no load straddles two."""
     raw = np.empty(math.prod(shape) * 4 + _CACHE_LINE, "uint8")
     start = -raw.ctypes.data % _CACHE_LINE
@@ -24,15 +24,20 @@ def padded(array: np.ndarray, lanes: int) -> np.ndarray:
     return np.concatenate([array, np.zeros((*array.shape[:-1], missing), "float32")], -1) if missing else array
 
 
+def panel_widths(columns: int, lanes: int) -> list[tuple[int, int]]:
+    """How many panels there are of each width."""
+    vectors = columns // lanes
+    total = -(-vectors // _PANEL_VECTORS[lanes])
+    narrow, wider = divmod(vectors, total)
+    return [(wider, (narrow + 1) * lanes), (total - wider, narrow * lanes)]
+
+
 def panels(matrices: np.ndarray, lanes: int) -> np.ndarray:
     """Each of a stack of [depth, columns] matrices as panels of a few vectors of columns, the wider panels first."""
     matrices = padded(matrices, lanes)
     count, depth, columns = matrices.shape
-    vectors = columns // lanes
-    total = -(-vectors // _PANEL_VECTORS[lanes])
-    narrow, wider = divmod(vectors, total)
-    packed, start = _aligned(count, depth * columns), 0
-    for number, width in ((wider, (narrow + 1) * lanes), (total - wider, narrow * lanes)):
+    packed, start = aligned(count, depth * columns), 0
+    for number, width in panel_widths(columns, lanes):
         end = start + number * width
         for matrix, row in zip(matrices, packed):
             part = matrix[:, start:end].reshape(depth, number, width)
@@ -55,7 +60,7 @@ def stem(filters: np.ndarray, lanes: int) -> np.ndarray:
 def depthwise(filters: np.ndarray, lanes: int) -> np.ndarray:
     """[vectors of channels, taps, lanes]"""
     by_tap = padded(filters.reshape(len(filters), -1).T, lanes)
-    packed = _aligned(by_tap.shape[1] // lanes, len(by_tap), lanes)
+    packed = aligned(by_tap.shape[1] // lanes, len(by_tap), lanes)
     packed[...] = by_tap.reshape(len(by_tap), -1, lanes).transpose(1, 0, 2)
     return packed
 
@@ -68,4 +73,4 @@ def winograd(filters: np.ndarray, lanes: int) -> np.ndarray:
     by_tap = panels(filters.transpose(2, 3, 1, 0).reshape(9, filters.shape[1], -1), lanes)
     with np.errstate(all="ignore"):
         mix = np.kron(along_one_axis, along_one_axis).astype("float32")
-        return np.matmul(mix, by_tap, out=_aligned(36, by_tap.shape[1]))
+        return np.matmul(mix, by_tap, out=aligned(36, by_tap.shape[1]))

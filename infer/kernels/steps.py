@@ -25,13 +25,23 @@ class Kind(enum.IntEnum):
     SHUFFLE = 10  # deals the channels of `groups` groups out in turn
     NORMALIZE = 11  # over the channels, with `alpha` as epsilon
     SOFTMAX = 12  # over the channels
-    ACTIVATE = 13  # only the activation and the scale
-    ADD = 14  # the other input, which is first repeated by `strides`; both broadcast
-    MULTIPLY = 15  # likewise
-    INSERT = 16  # copies the other input's `channels` channels to `target` on
+    ROUND = 13  # x * weights + bias, over `alpha`, to int8 codes in Format `source`; as floats, times `beta`
+    ACTIVATE = 14  # only the activation and the scale
+    ADD = 15  # the other input, which is first repeated by `strides`; both broadcast
+    MULTIPLY = 16  # likewise
+    INSERT = 17  # copies the other input's `channels` channels to `target` on
 
 
 CONVOLUTIONS = (Kind.DENSE, Kind.STEM, Kind.DEPTHWISE)
+
+
+class Format(enum.IntEnum):
+    """The `source` of a DENSE step: what its input and weights are. A word is 32 bits."""
+
+    FLOATS = 0
+    BYTE_QUADS = 1  # four codes to a word; the input's are unsigned, and each pair of weights is within PAIR_LIMIT
+    SHORT_PAIRS = 2  # two codes to a word, for any int8 weights
+    BYTES = 3  # int8 weights for a float input
 
 
 class Activation(enum.IntEnum):

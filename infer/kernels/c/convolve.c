@@ -53,10 +53,11 @@ void convolve_pixels(const Layer *l, const Stripe *stripe, long first, long coun
     const Step *s = &l->step;
     const long taps = s->kernel_h * s->kernel_w;
     float *zeros = stripe->scratch + 2 * MAX_PIXELS * taps;
-    if (!is_pixelwise(l)) memset(zeros, 0, s->channels * sizeof(float));
+    if (!is_pixelwise(l)) memset(zeros, s->source == BYTE_QUADS ? 128 : 0, s->channels * sizeof(float));
     list_taps(l, stripe, first, count, (const float **)stripe->scratch, zeros);
     Product p = product_for(l, stripe, first, count);
     p.segments = taps, p.length = s->channels / s->groups, p.table_step = count;
+    if (s->source) return multiply_int8(&p, s->source);
     if (s->groups > 1) p.columns = p.to = s->filters / s->groups;
     for (long group = 0; group < s->groups; group++) {
         multiply(&p);

@@ -10,7 +10,7 @@
 /* As Kind in steps.py, which says what each does. */
 enum {
     DENSE, STEM, DEPTHWISE, MAX_POOL, MEAN_POOL, REPEAT, BILINEAR, FROM_PLANES, TO_PLANES, SELECT, SHUFFLE,
-    NORMALIZE, SOFTMAX, ACTIVATE, ADD, MULTIPLY, INSERT
+    NORMALIZE, SOFTMAX, ROUND, ACTIVATE, ADD, MULTIPLY, INSERT
 };
 
 /* As Step in steps.py, which says what each field means. The last five number inputs of the node, or are 0. */
@@ -22,6 +22,7 @@ typedef struct {
 } Step;
 
 enum { SAME_PADDING = 1 };                                            /* the option of a convolution */
+enum { FLOATS, BYTE_QUADS, SHORT_PAIRS, BYTES, FORMATS };             /* the source of DENSE and ROUND: see Format */
 enum { COUNT_PADDING = 1 };                                           /* of MEAN_POOL */
 enum { ASYMMETRIC, ALIGN_CORNERS, HALF_PIXEL, HALF_PIXEL_UNLESS_ONE }; /* of BILINEAR */
 
@@ -97,7 +98,7 @@ INLINE void finish(const Epilogue *e, vec *x, const int pixels, const int vector
 }
 
 Kernel convolve, convolve_planes, convolve_by_winograd, depthwise, pool, repeat, bilinear, from_planes, to_planes;
-Kernel select_channels, shuffle, insert, normalize, softmax, activate, combine;
+Kernel select_channels, shuffle, insert, normalize, softmax, round_to_codes, activate, combine;
 
 /* convolve.c and winograd.c */
 void convolve_pixels(const Layer *, const Stripe *, long first, long count);

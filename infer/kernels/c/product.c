@@ -5,10 +5,13 @@
 
 /* The depth of one pass. Its part of a panel stays in the first-level cache while all rows use it. */
 #ifndef PASS_DEPTH
-#define PASS_DEPTH 256
+#define PASS_DEPTH 384
 #endif
 #ifndef LEFT_FLOATS
 #define LEFT_FLOATS 65536 /* of the left operand that stay in the second-level cache */
+#endif
+#ifndef UNROLL
+#define UNROLL 4
 #endif
 #ifndef PF
 #define PF 1
@@ -27,6 +30,18 @@ typedef struct {
 
 INLINE void fetch_tile(const float *tile, long pitch, const int rows, const int vectors) {
     UNROLLED(i, rows) UNROLLED(line, (vectors * LANES + 15) / 16) __builtin_prefetch(tile + i * pitch + line * 16);
+}
+
+/* Adds the products at one depth, and returns the weights of the next. */
+INLINE const float *accumulate(vec *sums, const float **pixel, long k, const float *weights, const int rows,
+                               const int vectors) {
+    vec w[PANEL_VECTORS];
+    UNROLLED(j, vectors) w[j] = load(weights + j * LANES);
+    UNROLLED(i, rows) {
+        const vec x = all(pixel[i][k]);
+        UNROLLED(j, vectors) ADD_PRODUCT(sums[i * vectors + j], x, w[j]);
+    }
+    return weights + vectors * LANES;
 }
 
 /* Computes `count` tiles of `rows` rows each, from row `first` on. A tile's sums stay in registers. */
@@ -55,23 +70,13 @@ INLINE void tiles(Pass *pass, long first, long count, const int rows, const int 
             UNROLLED(i, rows) pixel[i] = p->pixels[segment * p->table_step + row + i];
             long k = p->offset + segment * p->offset_step + pass->start;
             const long end = k + pass->length;
-#ifdef UNR
-            _Pragma("GCC unroll 2")
-#endif
-            do {
-                vec w[PANEL_VECTORS];
-                __builtin_prefetch((const void *)ahead, 0, 2);
-                UNROLLED(j, vectors) {
-                    w[j] = load(weights + j * LANES);
-                    IN_REGISTER(w[j]);
+            if (rows * vectors >= 6)
+                for (; k + UNROLL <= end; k += UNROLL, ahead += ahead_step) {
+                    __builtin_prefetch((const void *)ahead, 0, 2);
+                    __builtin_prefetch((const void *)(ahead + 64), 0, 2);
+                    UNROLLED(n, UNROLL) weights = accumulate(sums, pixel, k + n, weights, rows, vectors);
                 }
-                UNROLLED(i, rows) {
-                    const vec x = all(pixel[i][k]);
-                    UNROLLED(j, vectors) sums[i * vectors + j] = multiply_add(x, w[j], sums[i * vectors + j]);
-                }
-                weights += vectors * LANES;
-                ahead += ahead_step;
-            } while (++k != end);
+            for (; k != end; k++) weights = accumulate(sums, pixel, k, weights, rows, vectors);
         } while (++segment != pass->end_segment);
 
         if (!pass->is_first) UNROLLED(i, rows * vectors) sums[i] += load(out + i / vectors * pitch + i % vectors * LANES);
@@ -97,7 +102,7 @@ static void run_pass(Pass *pass) {
     const int vectors = pass->vectors;
     const int rows = pass->product->rows, count = (rows + TILE_ROWS(vectors) - 1) / TILE_ROWS(vectors);
     const int height = rows / count, taller = rows % count;
-    pass->ahead_step = MIN(64, (vectors * LANES * 4 + count - 1) / count);
+    pass->ahead_step = MIN(128, (UNROLL * vectors * LANES * 4 + count - 1) / count);
     if (taller) TILES[vectors][height + 1](pass, 0, taller);
     TILES[vectors][height](pass, taller * (height + 1), count - taller);
 }

@@ -29,3 +29,4 @@ typedef struct {
 } Product;
 
 void multiply(const Product *);
+void multiply_int8(const Product *, long format);

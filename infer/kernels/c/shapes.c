@@ -10,7 +10,7 @@ static Kernel *const KERNELS[] = {
     [DENSE] = convolve, [STEM] = convolve_planes, [DEPTHWISE] = depthwise, [MAX_POOL] = pool, [MEAN_POOL] = pool,
     [REPEAT] = repeat, [BILINEAR] = bilinear, [FROM_PLANES] = from_planes, [TO_PLANES] = to_planes,
     [SELECT] = select_channels, [SHUFFLE] = shuffle, [NORMALIZE] = normalize, [SOFTMAX] = softmax,
-    [ACTIVATE] = activate, [ADD] = combine, [MULTIPLY] = combine, [INSERT] = insert};
+    [ROUND] = round_to_codes, [ACTIVATE] = activate, [ADD] = combine, [MULTIPLY] = combine, [INSERT] = insert};
 
 static bool has_window(const Step *s) { return s->kind <= MEAN_POOL; }
 static bool is_combination(const Step *s) { return s->kind == ADD || s->kind == MULTIPLY; }
@@ -91,6 +91,7 @@ static void choose_kernel(Layer *l) {
     l->scratch = convolution_scratch(l);
     l->weight_floats = taps * s->channels / s->groups * l->out.pitch;
     l->cycles = (double)l->weight_floats * l->out.width / (2 * LANES) + floats / LANES;
+    if (s->source) l->weight_floats /= s->source == SHORT_PAIRS ? 2 : 4, l->cycles /= s->source == BYTES ? 1 : 2;
     if (l->winograd && winograd_pays(l)) {
         l->kernel = convolve_by_winograd;
         l->unit = 4, l->stripe = winograd_stripe(l), l->scratch = winograd_scratch(l);

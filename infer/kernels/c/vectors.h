@@ -30,7 +30,6 @@ typedef float unaligned_vec __attribute__((vector_size(LANES * 4), aligned(4), m
 /* `larger` and `smaller` give their second operand if either is NaN. */
 #if defined(EMULATE_16_LANES) /* for tests: the 16-lane code on a processor that has only AVX2 */
 #define WIDEST_FEATURE "avx2"
-#define IN_REGISTER(x)
 typedef union {
     vec whole;
     __m256 half[2];
@@ -44,18 +43,20 @@ static __attribute__((unused)) vec multiply_add(vec a, vec b, vec c) {
     for (int n = 0; n < 2; n++) sum.half[n] = _mm256_fmadd_ps(HALF(a, n), HALF(b, n), HALF(c, n));
     return sum.whole;
 }
+#define ADD_PRODUCT(sum, a, b) ((sum) = multiply_add(a, b, sum))
 #else
 #if LANES == 16
-#define WIDEST_FEATURE "avx512f"
+#define WIDEST_FEATURE "avx512bw"
 #define NATIVE(op) _mm512_##op##_ps
 #else
 #define WIDEST_FEATURE "avx2"
 #define NATIVE(op) _mm256_##op##_ps
 #endif
-#define IN_REGISTER(x) __asm__("" : "+v"(x)) /* or the compiler would load it again for each use */
 INLINE vec larger(vec a, vec b) { return NATIVE(max)(a, b); }
 INLINE vec smaller(vec a, vec b) { return NATIVE(min)(a, b); }
 INLINE vec multiply_add(vec a, vec b, vec c) { return NATIVE(fmadd)(a, b, c); }
+/* For loops that need every register. Left to themselves, compilers move the sums around and spill some. */
+#define ADD_PRODUCT(sum, a, b) __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 #endif
 
 INLINE vec all(float x) { return x - (vec){0}; }

@@ -68,12 +68,10 @@ INLINE void depthwise_tiles(const Layer *l, const Stripe *stripe, long x, const 
                 UNROLLED(j, size) w[j] = load(taps + j * LANES);
                 UNROLLED(i, (TILE_WIDTH - 1) * stride + size) {
                     if (!at_edge || (i >= first_real && i < end_real)) {
-                        vec value = load(in + at);
-                        IN_REGISTER(value);
+                        const vec value = load(in + at);
                         UNROLLED(j, size) {
                             const int result = (i - j) / stride;
-                            if (i >= j && (i - j) % stride == 0 && result < TILE_WIDTH)
-                                sums[result] = multiply_add(value, w[j], sums[result]);
+                            if (i >= j && (i - j) % stride == 0 && result < TILE_WIDTH) ADD_PRODUCT(sums[result], value, w[j]);
                         }
                     }
                     at += pitch;
