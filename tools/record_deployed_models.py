@@ -112,7 +112,7 @@ def half_weights(folder):
     for var in program.list_vars():
         if var.persistable and var.name not in ("feed", "fetch"):
             tensor = static.global_scope().find_var(var.name).get_tensor()
-            tensor.set(np.array(tensor).astype("float16").astype("float32"), paddle.CPUPlace())
+            tensor.set(np.array(tensor._as_type(paddle.float16)).astype("float32"), paddle.CPUPlace())
     inputs = [program.global_block().var(name) for name in feeds]
     static.save_inference_model(str(folder / "rounded/model"), inputs, fetches, executor, program=program)
     return folder / "rounded/model"

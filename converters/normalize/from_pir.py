@@ -217,7 +217,9 @@ class Translator:
             if signature is not pir_signature(name):
                 older_pir.to_latest_form(made, signature)
             made.attrs = _with_defaults(made.attrs, made.type)
-            made = older_pir.with_older_meaning(Emitter(self.block.ops, made.origin), made, self.release)
+            made = older_pir.with_older_meaning(
+                Emitter(self.block.ops, made.origin), made, self.release, self.program.version
+            )
         self.block.ops.append(made)
 
     def overwritten(self, op: PirOp) -> list[PirValue]:

@@ -97,13 +97,12 @@ def to_latest_form(op: Op, form: Signature) -> None:
     op.outputs = {name: op.outputs.get(name) for name in latest.outputs}
 
 
-def with_older_meaning(e: Emitter, op: Op, release: Release) -> Op:
-    """An op that gives what `op` gave in `release`. Whatever it needs first is appended."""
+def with_older_meaning(e: Emitter, op: Op, release: Release, version: int) -> Op:
+    """An op that gives what `op` gave in `release` and PIR `version`. Whatever it needs first is appended."""
     if op.type == "tdm_sampler" and "layer_offset_lod" in op.attrs:
         op.attrs["layer_offset"] = op.attrs.pop("layer_offset_lod")
-    if op.type.startswith("matrix_rank") and op.results() and op.results()[0].dtype != "int64":
-        # Before 3.1 it gave int32, whatever it recorded.
-        wide = Value()
+    if version == 1 and op.type.startswith("matrix_rank") and op.results() and op.results()[0].dtype != "int64":
+        wide = Value()  # 3.0 gave int32, and recorded the operand's dtype
         e.ops.append(Op(op.type, op.inputs, {"out": wide}, op.attrs, op.origin))
         return Op("cast", {"x": wide}, op.outputs, {"dtype": "int32"}, op.origin)
     if release >= releases.LATEST or not op.operands():

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 from typing import NamedTuple
 
+from modelio.converters.retarget.saving import destination_format
 from modelio.errors import ModelioError
 from modelio.model.releases import Release
 
@@ -37,3 +39,12 @@ def release_named(version: str) -> TargetRelease:
         if earlier := [release for release in own if release.number <= (major, int(found[2]))]:
             return earlier[-1]
     raise ModelioError(f"Cannot write a model for Paddle {version!r}. Choose 1.8, 2.6, or 3.0 or later.")
+
+
+def release_for(version: str, path: Path) -> TargetRelease:
+    """The release that `--for-paddle` names, if `path` is of the format that it loads."""
+    release = release_named(version)
+    if destination_format(path) != release.format:
+        due = "a folder" if release.format == "fluid" else f"a .{release.format} file"
+        raise ModelioError(f"Cannot save {path} for Paddle {version}: name {due}, which is what that release loads.")
+    return release
