@@ -12,7 +12,7 @@ from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Complex, Tensor
 from modelio.converters.onnx.library import numerics
 from modelio.converters.onnx.lowering.rules import complex_rule, lift_to_complex, rule
-from modelio.converters.onnx.ops import comparison, einsum, elementwise, linalg, matmul, reduction
+from modelio.converters.onnx.ops import comparison, einsum, elementwise, indexing, linalg, matmul, reduction
 from modelio.model import dtypes
 
 Number: TypeAlias = Tensor | Complex
@@ -25,7 +25,8 @@ lift_to_complex(
     overlap_add reduce_as repeat_interleave repeat_interleave_with_tensor_index reshape reverse roll round scatter
     scatter_nd_add set_value_with_tensor share_data slice split split_with_num squeeze stack strided_slice
     take_along_axis tile trace transpose tril triu unbind unsqueeze unstack where
-    diag fill_diagonal pad pad3d set_value
+    diag fill_diagonal pad pad3d set_value fold embedding partial_concat index_select_strided tensor_unfold view_shape
+    view_slice index_elementwise_get index_elementwise_put_with_tensor depend memcpy memcpy_d2h memcpy_h2d shadow_feed
     """.split(),
 )
 lift_to_complex(["assign_value", "full", "is_empty", "numel", "shape", "shape64"], shape_only=True)
@@ -132,7 +133,7 @@ def divide(x: Number, y: Number) -> Complex:
 def scale(x: Number, scale: Number, *, bias: complex, bias_after_scale: bool) -> Complex:
     x = _pair(x)
     offset = _constant(bias, x.real.dtype)
-    factor = _each(g.scalar, scale) if isinstance(scale, Complex) else scale
+    factor = _each(g.scalar, scale) if isinstance(scale, Complex) else g.cast(scale, x.real.dtype)
     return add(multiply(x, factor), offset) if bias_after_scale else multiply(add(x, offset), factor)
 
 
@@ -239,6 +240,21 @@ def p_norm(x: Complex, *, porder: float, axis: int, keepdim: bool, asvector: boo
     return reduction.p_norm(modulus(x), porder=porder, axis=axis, keepdim=keepdim, asvector=asvector)
 
 
+@complex_rule("all")
+def all_true(x: Complex, *, axis: list[int], keepdim: bool) -> Tensor:
+    return reduction.all_true(~logical_not(x), axis=axis, keepdim=keepdim)
+
+
+@complex_rule("any")
+def any_true(x: Complex, *, axis: list[int], keepdim: bool) -> Tensor:
+    return reduction.any_true(~logical_not(x), axis=axis, keepdim=keepdim)
+
+
+@complex_rule("nonzero")
+def nonzero(condition: Complex) -> Tensor:
+    return indexing.nonzero(~logical_not(condition))
+
+
 @complex_rule("isfinite")
 def isfinite(x: Complex) -> Tensor:
     return comparison.isfinite(x.real) & comparison.isfinite(x.imag)
@@ -332,6 +348,7 @@ _FORMULAS: dict[str, Callable[[Complex], Complex]] = {
     "atanh": _atanh,
     "atan": lambda x: _over_i(_atanh(_times_i(x))),
     "silu": lambda x: multiply(x, _sigmoid(x)),
+    "softsign": lambda x: divide(x, modulus(x) + 1),
     "square": lambda x: multiply(x, x),
     "reciprocal": _reciprocal,
     "sign": _sign,
@@ -345,6 +362,11 @@ _FORMULAS: dict[str, Callable[[Complex], Complex]] = {
 }
 for _name, _formula in _FORMULAS.items():
     complex_rule(_name)(partial(by_formula, formula=_formula))
+
+
+@complex_rule("stanh")
+def stanh(x: Complex, *, scale_a: float, scale_b: float) -> Complex:
+    return _each(lambda part: part * scale_b, _tanh(_each(lambda part: part * scale_a, x)))
 
 
 @complex_rule("elementwise_pow")

@@ -19,6 +19,11 @@ def _wide(x: Tensor) -> Tensor:
     return g.cast(x, "float64")
 
 
+def spread_nan(x: Tensor) -> Tensor:
+    """A matrix that holds a NaN as all NaN. Elimination could pass it by, where Paddle's result is NaN."""
+    return g.where(g.any_(numerics.is_nan(x), [-2, -1], True), np.nan, x)
+
+
 def _lu_solve(packed: Tensor, pivots: Tensor, b: Tensor) -> Tensor:
     b = matrices.permute_rows(matrices.with_batch_of(b, packed), pivots)
     return matrices.substitute(packed, matrices.substitute(packed, b, upper=False, unit_diagonal=True), upper=True)
@@ -26,17 +31,21 @@ def _lu_solve(packed: Tensor, pivots: Tensor, b: Tensor) -> Tensor:
 
 @rule("solve", lod="keeps")
 def solve(x: Tensor, y: Tensor) -> Tensor:
+    if y.rank == 1 or y.dims == x.dims[:-1]:  # y holds vectors
+        found = solve_matrices(x, g.unsqueeze(y, y.rank))
+        return g.squeeze(found, found.rank - 1)
+    return solve_matrices(x, y)
+
+
+def solve_matrices(x: Tensor, y: Tensor) -> Tensor:
     packed, pivots = matrices.lu(_wide(x))
     packed = g.guard(packed, ~g.equal(main_diagonal(packed), 0), "the matrix is singular")
-    if y.rank == 1 or y.dims == x.dims[:-1]:  # y holds vectors
-        found = _lu_solve(packed, pivots, g.unsqueeze(_wide(y), y.rank))
-        return g.cast(g.squeeze(found, found.rank - 1), x.dtype)
     return g.cast(_lu_solve(packed, pivots, _wide(y)), x.dtype)
 
 
 @rule("inverse", lod="keeps")
 def inverse(x: Tensor) -> Tensor:
-    return solve(x, matrices.identity(x, g.dim(x, -1), g.dim(x, -1)))
+    return solve(spread_nan(x), matrices.identity(x, g.dim(x, -1), g.dim(x, -1)))
 
 
 @rule("matrix_power", lod="keeps")
@@ -47,7 +56,7 @@ def matrix_power(x: Tensor, *, n: int) -> Tensor:
 
 
 def _determinant_factors(x: Tensor) -> Tensor:
-    packed, pivots = matrices.lu(_wide(x))
+    packed, pivots = matrices.lu(spread_nan(_wide(x)))
     return main_diagonal(packed) * numerics.select(g.equal(pivots, matrices.column_numbers(x)), 1, -1, "float64")
 
 

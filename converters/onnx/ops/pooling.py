@@ -265,12 +265,18 @@ def max_pool_with_index(
     ceil_mode: bool,
 ) -> tuple[Tensor, Tensor]:
     sizes = g.dims(windows.with_rank(x, len(kernel_size) + 2))[2:]
+    lowest = float(np.finfo("float16" if x.dtype == "float16" else "float32").min)  # where Paddle's search starts
+    x = g.exactly(g.where(x > lowest, x, lowest), x, "max pooling with a mask passes over NaN and -inf")
+
+    def with_mask(y: Tensor, spans: list[Spans]) -> tuple[Tensor, Tensor]:
+        return y, g.where(y > lowest, _maximum_positions(x, spans), -1)
+
     if global_pooling or adaptive:
         counts = [1] * len(sizes) if global_pooling else kernel_size
-        return adaptive_pool(x, counts, "max"), _maximum_positions(x, list(map(_adaptive_spans, sizes, counts)))
+        return with_mask(adaptive_pool(x, counts, "max"), list(map(_adaptive_spans, sizes, counts)))
     pads = _ceil_pads(windows.paddings_of(x, kernel_size, strides, paddings, "EXPLICIT"), strides, ceil_mode)
     spans = list(map(_sliding_spans, sizes, kernel_size, strides, pads))
-    return sliding_pool(x, kernel_size, strides, pads, "max"), _maximum_positions(x, spans)
+    return with_mask(sliding_pool(x, kernel_size, strides, pads, "max"), spans)
 
 
 @rule("max_pool2d_v2", lod="keeps")

@@ -94,13 +94,17 @@ def median(
     is_nan = g.cast(~g.equal(rows, rows), "int64")
     count = g.dim(rows, -1) - g.reduce("Sum", is_nan, -1, keepdim=True)
     values, indices = argsort(rows)
+    if not rows.dims[-1]:  # the median of nothing is NaN
+        values = g.pad(values, {rows.rank - 1: (0, 1)}, np.nan if dtypes.is_float(x.dtype) else 0)
+        indices = g.pad(indices, {rows.rank - 1: (0, 1)})
     middle = g.concat([g.maximum(count - 1, 0) / 2, count / 2], -1)
     pair, places = _take(values, middle), _take(indices, middle)
     if skip_nan:
         places = g.where(count > 0, places, -1)
     elif dtypes.is_float(x.dtype):
         is_spoilt = count < g.dim(rows, -1)
-        pair, places = g.where(is_spoilt, np.nan, pair), g.where(is_spoilt, g.op("ArgMax", is_nan, axis=-1), places)
+        first_nan = g.op("ArgMax", g.pad(is_nan, {rows.rank - 1: (0, 1)}), axis=-1)
+        pair, places = g.where(is_spoilt, np.nan, pair), g.where(is_spoilt, first_nan, places)
     low, high = g.gather(pair, 0, -1), g.gather(pair, 1, -1)
     value, place = (g.where(g.equal(low, high), low, (low + high) / 2), places)
     if mode == "min":

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.builder import active
 from modelio.converters.onnx.ir.graph import OWN_DOMAIN, Node, Tensor
@@ -48,3 +50,31 @@ def may_count_below_zero(node: Node) -> bool:
 def range_apart_from_gather(node: Node, _view: View) -> Tensor:
     """Range(a, b, s) -> -Range(-a, -b, -s). Range and Gather would fuse into a Slice, which reads -1 as the last."""
     return -g.op("Range", *(-bound for bound in operands(node)))
+
+
+def scales_without_bound(node: Node) -> bool:
+    """Whether a float64 is multiplied or divided by one number, to a factor that float32 cannot hold."""
+    if node.op not in ("Mul", "Div") or node.outputs[0].dtype != "float64":
+        return False
+    numbers = [x.const for x in operands(node) if x.const is not None and x.const.size == 1]
+    with np.errstate(all="ignore"):
+        return any(not np.isfinite(np.float32(n if node.op == "Mul" else 1 / n)).all() for n in numbers)
+
+
+def scaling_apart_from_matmul(node: Node, _view: View) -> Tensor:
+    """x / c -> -(-x / c). Next to a MatMul it would become that op's factor, which must be a finite float32."""
+    left, right = operands(node)
+    return -(g.op(node.op, -left, right) if left.const is None else g.op(node.op, left, -right))
+
+
+def rounds_float_weights(node: Node) -> bool:
+    if node.op not in ("Conv", "ConvTranspose", "Gemm"):
+        return False
+    x, weights = (tensor.node.op if tensor.node else "" for tensor in operands(node)[:2])
+    return x == "DequantizeLinear" and weights != "DequantizeLinear"
+
+
+def with_float_input(node: Node, _view: View) -> Tensor:
+    """Conv(DequantizeLinear(q), w) -> Conv(-DequantizeLinear(q), -w). Between quantised ops, w would be rounded."""
+    x, weights = operands(node)[:2]
+    return g.op(node.op, -x, -weights, *node.inputs[2:], **node.attrs)

@@ -26,6 +26,10 @@ def make_legal(lowered: Lowered, plain: bool = False) -> None:
             repairs[node] = faults.with_checked_input
         elif faults.may_count_below_zero(node):
             repairs[node] = faults.range_apart_from_gather
+        elif faults.scales_without_bound(node):
+            repairs[node] = faults.scaling_apart_from_matmul
+        elif faults.rounds_float_weights(node):
+            repairs[node] = faults.with_float_input
     for node, repair in list(repairs.items()):
         if plain and repair in _CORNER_CASES:
             lowered.give_up(node.origin, _CORNER_CASES[repair])
