@@ -14,6 +14,7 @@ from modelio.cli.shared.errors import termination_as_interrupt
 from modelio.cli.shared.options import PATH, force_option, params_option, shape_option
 from modelio.cli.shared.output import safe
 from modelio.converters.edit import edit_variables, restructure, verbs
+from modelio.converters.retarget.releases import release_for
 from modelio.converters.retarget.saving import destination_format, own_file_or, save
 from modelio.errors import FormatError, ModelioError
 from modelio.formats.checkpoints.files import is_checkpoint, read_state, save_state
@@ -65,6 +66,7 @@ class _Edits:
     for_inference: bool
     outputs: tuple[str, ...]
     strip: bool
+    for_paddle: str | None
 
     def dtype_targets(self) -> list[tuple[str, str | None]]:
         return [(dtype, name or None) for name, _, dtype in (text.rpartition("=") for text in self.dtypes)]
@@ -103,6 +105,11 @@ class _Edits:
 @click.option("--for-inference", is_flag=True, help="Turn a training program into an inference model.")
 @click.option("--outputs", "--fetch", multiple=True, metavar="VAR...", help="The outputs for --for-inference.")
 @click.option("--strip", is_flag=True, help="Remove call stacks, which hold source paths.")
+@click.option(
+    "--for-paddle",
+    metavar="VERSION",
+    help="Write what this release loads and computes alike: 1.8, 2.6, or 3.0 and later.",
+)
 @force_option
 @termination_as_interrupt()
 def command(source: Path, destination: Path, params: Path | None, force: bool, **options: Any) -> None:
@@ -118,6 +125,8 @@ def command(source: Path, destination: Path, params: Path | None, force: bool, *
     """
     edits, destination = _Edits(**options), as_path(destination)
     to_checkpoint = destination_format(destination) == "checkpoint"
+    if edits.for_paddle:
+        release_for(edits.for_paddle, destination)  # before any work is done
     changes: list[str] = []
     if params is None and is_checkpoint(source):
         _require_checkpoint_edits(source, destination, edits, to_checkpoint)
@@ -166,6 +175,10 @@ def _save_model(program: Program, destination: Path, edits: _Edits, force: bool,
     edit_variables(program, changes, edits.drops, edits.dtype_targets(), edits.renames)
     if edits.strip:
         changes += verbs.strip(program)
+    if edits.for_paddle:
+        from modelio.converters.retarget.convert import convert_for
+
+        program = convert_for(program, release_for(edits.for_paddle, destination))
     save(program, destination, overwrite=force)
 
 
