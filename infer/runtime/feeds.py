@@ -64,6 +64,8 @@ def _tensor(value: Any, port: Port, gpu: int | None) -> Any:
     if type(value) is not np.ndarray or value.dtype != dtypes.to_numpy(port.dtype):
         if isinstance(value, np.ma.MaskedArray) and value.mask.any():
             raise ModelioError(f"The value for input {port.name!r} has masked elements. Fill them first.")
+        if port.dtype == "bfloat16" and getattr(value, "dtype", None) == np.uint16:  # Paddle's way to hold its bits
+            value = np.asarray(value).view(dtypes.to_numpy("bfloat16"))
         value = cast_exactly(value.values if isinstance(value, LoDTensor) else value, port.dtype, port.name)
     value = value.reshape(_checked_shape(value.shape, port))
     if dtypes.is_complex(port.dtype):
