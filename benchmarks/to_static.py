@@ -16,7 +16,8 @@ from paddle.static import InputSpec
 
 import modelio
 from modelio.converters.dygraph.isolate import Child
-from modelio.converters.dygraph.study import Progress, study
+from modelio.converters.dygraph.progress import Progress
+from modelio.converters.dygraph.study import study
 from modelio.infer.tracing import subject_of
 
 

@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 import ast
-import contextlib
+import math
 import numbers
 import re
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from modelio.converters.dygraph import snapshots, source
+from modelio.converters.dygraph import source
 from modelio.converters.dygraph.instrument import Record, Recorder, Site
-from modelio.converters.dygraph.kinds import Suspect, Weight
+from modelio.converters.dygraph.kinds import Suspect
 from modelio.converters.dygraph.source import Place
+from modelio.converters.dygraph.state import LineHook, StateWatch
 from modelio.converters.dygraph.subject import Subject
-from modelio.converters.dygraph.taint import Taint
 
 # A generated probe may never leave a loop that real inputs do. It gets this many lines, or more if others needed them.
 _LINE_LIMIT = 50_000
-_LOCATE_SECONDS = 5.0
+_NOISE_RUNS = 6
 
 
 @dataclass
@@ -58,8 +58,20 @@ class Run:
         self.inputs, self.outputs, self.rehearsals = [], [], []
 
 
+class Function(NamedTuple):
+    """A function of the user's, with the parameters that were tensors, or lists or dicts of them, in its first call."""
+
+    code: CodeType
+    tensors: set[str]
+    containers: set[str]
+
+
 class _Endless(BaseException):
     """Not an `Exception`, so that the model's own handlers let it through."""
+
+
+class OutOfTime(BaseException):
+    """Ends a probe that is still running at `Runner.deadline`."""
 
 
 class Runner:
@@ -68,19 +80,17 @@ class Runner:
     def __init__(self, subject: Subject, recorder: Recorder, before_run: Callable[[], bool] = lambda: True) -> None:
         self.subject, self.recorder, self._before_run = subject, recorder, before_run
         self.suspects: dict[Suspect, None] = {}
-        self.functions: dict[tuple[str, str, int], tuple[CodeType, dict[str, Taint]]] = {}  # with tensor parameters
+        self.functions: dict[tuple[str, str, int], Function] = {}
         self.records: list[Record] = []
         self.literals: set[int] = set()
-        self._snapshots = snapshots.Snapshots(subject.tensor_version, subject.members)
-        self._roots: dict[str, Callable[[], Any]] = {"self": lambda: getattr(subject.model, "__self__", subject.model)}
-        self._state: dict[str, Hashable] | None = None
-        self._explained: set[str] = set()
+        self.state = StateWatch(subject)
+        self.deadline = math.inf
         self._is_user: dict[CodeType, bool] = {}
         self._new_code: list[CodeType] = []
         self._lines_left = 0
         self._line_limit = _LINE_LIMIT
         self._most_lines = 0  # of an example, or of the first probe that was accepted
-        self._on_line: Callable[[FrameType, str], None] | None = None
+        self._on_line: LineHook | None = None
         self._first_gaps: dict[tuple[Site, int], set[float]] = defaultdict(set)
         self.on_tensors: set[Site] = set()
         self._outcomes: dict[Site, set[frozenset[str]]] = defaultdict(set)
@@ -131,28 +141,21 @@ class Runner:
     def _watched_run(self, inputs: list[np.ndarray], given: bool) -> Run:
         if not self._before_run():
             return Run(inputs, given, Record(), rejection=Rejection("the process died", None))
-        before = self._state or self._snapshot()
-        known_roots = len(self._roots)
-        generator = self.subject.random_state()
-        run = self._call(inputs, given)
-        if run.accepted and self.subject.random_state() != generator:
-            for again in [self._call(inputs, given) for _ in range(6)]:
-                pairs = enumerate(zip(run.outputs, again.outputs))
-                run.noisy |= {index for index, (one, other) in pairs if not np.array_equal(one, other)}
-        self._state = self._snapshot()
-        if len(self._roots) == known_roots:
-            paths = [path for path in snapshots.changed(before, self._state) if _stem(path) not in self._explained]
-        else:  # roots found in this run have no earlier state
-            paths = [path for path in snapshots.changed(before, self._state) if path in before or path[:5] == "self."]
-        if paths:
-            self._explain(paths, run)
-            self._state = self._snapshot()
+        changes: list[str] = []
+        with self.state.watching(changes):
+            generator = self.subject.random_state()
+            run = self._call(inputs, given)
+            if run.accepted and self.subject.random_state() != generator:
+                for _ in range(_NOISE_RUNS):
+                    pairs = enumerate(zip(run.outputs, self._call(inputs, given).outputs))
+                    run.noisy |= {index for index, (one, other) in pairs if not np.array_equal(one, other)}
+        if changes:
+            self.state.explain(changes, run.record.lines, lambda on_line: self._call(inputs, given, on_line))
         return run
 
-    def _snapshot(self) -> dict[str, Hashable]:
-        return self._snapshots.take({name: get() for name, get in self._roots.items()})
-
-    def _call(self, inputs: list[np.ndarray], given: bool) -> Run:
+    def _call(self, inputs: list[np.ndarray], given: bool, on_line: LineHook | None = None) -> Run:
+        self._on_line = on_line
+        self.state.start_call()
         self._lines_left = budget = sys.maxsize if given else max(self._line_limit, 8 * self._most_lines)
         outputs, rejection = [], None
         start, previous = time.perf_counter(), sys.gettrace()
@@ -173,8 +176,10 @@ class Runner:
         return Run(inputs, given, self.recorder.take(), arrays, rejection, seconds=time.perf_counter() - start)
 
     def _output(self, leaf: Any) -> Any:
-        array = self.subject.as_array(leaf)
-        return np.array(array) if array is not None else leaf if isinstance(leaf, numbers.Number) else None
+        array = leaf if isinstance(leaf, np.ndarray) else self.subject.as_array(leaf)
+        if array is not None:
+            return np.array(array)
+        return leaf if isinstance(leaf, numbers.Number) else None
 
     def _trace_call(self, frame: FrameType, _event: str, _argument: Any) -> Any:
         code = frame.f_code
@@ -186,23 +191,25 @@ class Runner:
 
     def _meet(self, frame: FrameType) -> None:
         """Note a function of the user's on its first call: its tensors, and the outer variables that it can change."""
-        code, namespace = frame.f_code, frame.f_globals
+        code = frame.f_code
         self._new_code.append(code)
-        tensors = {
-            name: Taint.VALUE for name, value in frame.f_locals.items() if self.subject.as_array(value) is not None
-        }
-        self.functions.setdefault((code.co_filename, code.co_name, code.co_firstlineno), (code, tensors))
-        for name in code.co_names:
-            if name in namespace:
-                self._roots.setdefault(name, lambda name=name: namespace.get(name))  # type: ignore[misc]
-        entry = getattr(self.subject.model, "__code__", None)
-        for name, cell in zip(code.co_freevars, self.subject.model.__closure__ or ()) if entry is code else ():
-            self._roots.setdefault(name, lambda cell=cell: cell.cell_contents)  # type: ignore[misc]
-        tree = source.parse(code.co_filename) if code.co_filename not in self.recorder.trees else None
-        tree = self.recorder.trees.setdefault(code.co_filename, tree)
+        arguments = frame.f_locals.items()
+        tensors = {name for name, value in arguments if self.subject.is_tensor(value)}
+        containers = {name for name, value in arguments if self._holds_tensors(value)}
+        key = code.co_filename, code.co_name, code.co_firstlineno
+        self.functions.setdefault(key, Function(code, tensors, containers))
+        self.state.add_roots(frame)
+        if code.co_filename not in self.recorder.trees:
+            self.recorder.trees[code.co_filename] = source.parse(code.co_filename)
+        tree = self.recorder.trees[code.co_filename]
         if tree is not None and (node := source.node_of(code, tree)) is not None:
             keys = [key for item in ast.walk(node) if isinstance(item, ast.Dict) for key in item.keys]
             self.literals |= {key.value for key in keys if isinstance(key, ast.Constant) and type(key.value) is int}
+
+    def _holds_tensors(self, value: object) -> bool:
+        if isinstance(value, dict):
+            value = list(value.values())
+        return isinstance(value, list | tuple) and bool(value) and all(map(self.subject.is_tensor, value))
 
     def _trace_line(self, frame: FrameType, event: str, _argument: Any) -> Any:
         if self._on_line is not None:
@@ -212,51 +219,9 @@ class Runner:
             self._lines_left -= 1
             if self._lines_left < 0 and (self._most_lines or source.place_of(frame).text().startswith("while")):
                 raise _Endless
+            if time.monotonic() > self.deadline:
+                raise OutOfTime
         return self._trace_line
-
-    def _explain(self, paths: list[str], run: Run) -> None:
-        """Find the lines that changed the state, by running again with a snapshot after each line."""
-        places: dict[str, Place] = {}
-        state = self._snapshot()
-        current: Place | None = None
-        deadline = time.monotonic() + _LOCATE_SECONDS
-
-        def on_line(frame: FrameType, event: str) -> None:
-            nonlocal state, current
-            if time.monotonic() < deadline:
-                before, state = state, self._snapshot()
-                if current is not None:
-                    for path in snapshots.changed(before, state):
-                        places.setdefault(_stem(path), current)
-            running = source.user_frame(frame.f_back) if event == "return" and frame.f_back else frame
-            current = source.place_of(running) if running else None
-
-        self._on_line = on_line
-        with contextlib.ExitStack() as stack:
-            stack.callback(setattr, self, "_on_line", None)
-            self._call(run.inputs, run.given)
-        for stem in dict.fromkeys(map(_stem, paths)):
-            if stem in self._explained:
-                continue
-            self._explained.add(stem)
-            place = places.get(stem) or _assignment_of(stem, run.record.lines) or self.subject.definition
-            if stem == snapshots.GENERATORS:
-                self.report(Suspect("python-random", place, "a random number is drawn in Python"))
-            else:
-                # A change that does not recur is most often a cache.
-                weight = Weight.LIKELY if stem in places else Weight.HINT
-                self.report(Suspect("state-mutation", place, f"`{stem}` changes during a call", weight))
-
-
-def _stem(path: str) -> str:
-    """A path without its last subscripts: one list is one piece of state."""
-    return re.sub(r"(\[[^\]]*\])+$", "", path)
-
-
-def _assignment_of(path: str, lines: set[Place]) -> Place | None:
-    name = re.escape(path.rpartition(".")[2])
-    pattern = re.compile(rf"\b{name}\b(\[.*\])?\s*([-+*/]?=[^=]|\.\w+\()")
-    return next((place for place in sorted(lines) if pattern.search(place.text())), None)
 
 
 def _in_import(frame: FrameType | None) -> bool:

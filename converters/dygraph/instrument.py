@@ -8,7 +8,7 @@ import numbers
 import operator
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
@@ -31,6 +31,7 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "In": lambda item, items: item in items,
     "NotIn": lambda item, items: item not in items,
 }
+_ORDERINGS = {"Lt", "LtE", "Gt", "GtE"}
 _MOST_GAPS = 32  # kept for each comparison in one run
 
 
@@ -84,8 +85,10 @@ class Recorder:
     def instrument(self, codes: Collection[CodeType]) -> bool:
         """Give the functions that run these code objects reporting code; say whether any changed."""
         changes = {id(code): new for code in codes if (new := self._counterpart(code)) is not None}
+        if not changes:
+            return False
         before = len(self._replaced)
-        for function in isolate.referrers(*codes) if changes else ():
+        for function in isolate.referrers(*codes):
             if isinstance(function, FunctionType) and id(function.__code__) in changes:
                 self._replaced.append((function, function.__code__))
                 function.__code__ = changes[id(function.__code__)]
@@ -99,12 +102,12 @@ class Recorder:
             if copy is not None:
                 rewritten = ast.fix_missing_locations(_Rewriter(self, file).visit(copy))
                 module = compile(rewritten, file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-                for inner in _nested_code(module):
+                for inner in source.nested_code(module):
                     self._compiled[file][inner.co_name, inner.co_firstlineno].append(inner)
         matches = self._compiled[file].get((code.co_name, code.co_firstlineno), [])
         if len(matches) != 1 or matches[0] is code or _interface(matches[0]) != _interface(code):
             return None
-        return matches[0] if any(_RECORDER in inner.co_names for inner in _nested_code(matches[0])) else None
+        return matches[0] if any(_RECORDER in inner.co_names for inner in source.nested_code(matches[0])) else None
 
     def add_site(self, file: str, node: ast.stmt | ast.expr, kind: str) -> int:
         self._sites.append(Site(file, node.lineno, node.col_offset, kind))
@@ -179,7 +182,7 @@ class Recorder:
 
     def _end_loop(self, index: int) -> None:
         if (trips := self._trips.pop(index, None)) is not None:
-            self.record.outcomes[self._sites[index]].add(("zero", "one", "many")[min(trips, 2)])
+            self.record.outcomes[self._sites[index]].add({0: "zero", 1: "one"}.get(trips, "many"))
             self.record.gaps[self._sites[index], 0].append(trips - 1)
 
     def kind_of(self, value: Any) -> str:
@@ -192,20 +195,13 @@ class Recorder:
             return repr(value)
         if isinstance(value, tuple):
             return f"({', '.join(map(self.kind_of, value))})"
-        return (
-            f"the {type(value).__name__} object at {id(value):#x}" if callable(value) else f"a {type(value).__name__}"
-        )
+        if callable(value):
+            return f"the {type(value).__name__} object at {id(value):#x}"
+        return f"a {type(value).__name__}"
 
 
 def _interface(code: CodeType) -> object:
     return code.co_freevars, code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-
-
-def _nested_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested_code(constant)
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -259,6 +255,6 @@ class _Rewriter(ast.NodeTransformer):
             return node
         links: list[ast.expr] = []
         for left, name, right in zip(operands, names, operands[1:]):
-            index = self.recorder.add_site(self.file, right, "order" if name[0] in "LG" else "equal")
+            index = self.recorder.add_site(self.file, right, "order" if name in _ORDERINGS else "equal")
             links.append(self._call("compare", node, index, left, name, right))
         return links[0] if len(links) == 1 else ast.copy_location(ast.BoolOp(ast.And(), links), node)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import gc
+import math
 import os
 import pickle
 import random
-import re
 import signal
 import sys
 import tempfile
@@ -21,13 +21,12 @@ from pathlib import Path
 from typing import Generic, Self, TypeVar
 
 from modelio import collector
+from modelio.converters.dygraph import source
 from modelio.converters.dygraph.source import Place
-from modelio.errors import ModelioError
+from modelio.errors import InternalError, ModelioError
 
 T = TypeVar("T")
-TIME_LIMIT = 900.0  # seconds
 _TIMED_OUT = "did not finish"
-_STACK_LINE = re.compile(r'File "(.+)", line (\d+) in ')
 
 
 class Crash(Exception):
@@ -42,7 +41,7 @@ class Crash(Exception):
 class Child(Generic[T]):
     """A job that starts at once and runs beside the caller. Its result must pickle; what it prints is dropped."""
 
-    def __init__(self, job: Callable[[], T], time_limit: float = TIME_LIMIT) -> None:
+    def __init__(self, job: Callable[[], T], time_limit: float = math.inf) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="modelio-")
         self._result, self._log = Path(self._folder.name, "result"), Path(self._folder.name, "log")
         self._limit, self._start = time_limit, time.monotonic()
@@ -73,29 +72,28 @@ class Child(Generic[T]):
         outcome: tuple[T | None, Exception | None]
         try:
             outcome = job(), None
-        except ModelioError as error:
+        except (ModelioError, InternalError) as error:
             outcome = None, error
         except Exception:
-            outcome = None, RuntimeError(f"in modelio's child process:\n{traceback.format_exc()}")
+            outcome = None, InternalError(f"in modelio's child process:\n{traceback.format_exc()}")
         with self._result.with_suffix(".part").open("wb") as stream:
             pickle.dump(outcome, stream, pickle.HIGHEST_PROTOCOL)
         self._result.with_suffix(".part").rename(self._result)
 
-    def result(self) -> T:
-        """Wait for the job. Raises what it raised, or `Crash`."""
+    def result(self, meanwhile: Callable[[], None] | None = None) -> T:
+        """Wait for the job, and call `meanwhile` now and then. Raises what the job raised, or `Crash`."""
         with self:
-            how = self._wait()
+            how = self._wait(meanwhile)
             if not self._result.exists():
                 text = self._log.read_text("utf-8", "replace") if self._log.exists() else ""
-                stack = _STACK_LINE.findall(text.rpartition("most recent call first")[2])
-                raise Crash(how, [Place(file, int(line)) for file, line in stack])
+                raise Crash(how, source.places_in(text.rpartition("most recent call first")[2]))
             with self._result.open("rb") as stream:
                 value, error = pickle.load(stream)
         if error is not None:
             raise error
         return value
 
-    def _wait(self) -> str:
+    def _wait(self, meanwhile: Callable[[], None] | None) -> str:
         while True:
             pid, status = os.waitpid(self._pid, os.WNOHANG)
             if pid:
@@ -106,6 +104,8 @@ class Child(Generic[T]):
                 os.kill(self._pid, signal.SIGUSR1)  # for its stack
                 time.sleep(0.1)
                 return f"{_TIMED_OUT} in {self._limit:.0f} seconds"
+            if meanwhile is not None:
+                meanwhile()
             time.sleep(0.003)
 
     def __enter__(self) -> Self:
@@ -140,11 +140,13 @@ def _end_with(parent: int) -> None:
 class Inline(Generic[T]):
     """Stands in for `Child` where a process cannot fork: on Windows, or once it holds a GPU."""
 
-    def __init__(self, job: Callable[[], T], time_limit: float = TIME_LIMIT) -> None:
+    def __init__(self, job: Callable[[], T], time_limit: float = math.inf) -> None:
         del time_limit  # nothing can stop the job
         self._job = job
 
-    def result(self) -> T:
+    def result(self, meanwhile: Callable[[], None] | None = None) -> T:
+        if meanwhile is not None:
+            meanwhile()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return self._job()

@@ -14,6 +14,8 @@ from modelio.findings import Finding
 
 
 class Kind(NamedTuple):
+    """A kind with many causes has no fix of its own."""
+
     consequence: str
     fix: str
     numpy_fix: str = ""  # where it differs
@@ -92,7 +94,7 @@ KINDS = {
     ),
     "mode-dependent": Kind(
         "the test has one answer in eager mode and another during conversion",
-        "use `isinstance(x, paddle.Tensor)` or `paddle.is_tensor(x)`, and run the same code in both modes",
+        "compute the same in both modes",
         "run the same code for every array: drop the test",
     ),
     "unreached-branch": Kind(
@@ -114,11 +116,28 @@ KINDS = {
     ),
     "capture-failed": Kind(
         "there is no model to save",
-        "simplify the statement: one `return` after a loop, the same variables assigned in both arms of an `if`",
+        "",
+    ),
+    "invalid-export": Kind("the converter wrote a model that fails in Paddle itself", ""),
+    "time-limit": Kind(
+        "what was not run is not proven",
+        "allow more time (`time_limit=`, `--time-limit`), or give a small example, from which the probes start",
+    ),
+    "input-binding": Kind(
+        "the model would compute with that input in another role than its name says",
+        "name the spec after its parameter, or give a dict of specs by keyword",
+    ),
+    "loop-exit": Kind(
+        "a loop that starts on Python values is unrolled, and a tensor cannot stop it",
+        "give the loop a tensor as its bound: `for _ in range(paddle.full([], n, 'int64')):`",
+    ),
+    "identity-test": Kind(
+        "in the graph the value is a tensor, which `is` neither `True` nor `False` on any input",
+        "test its truth: `if flag:` for `if flag is True:`, and `if not flag:` for `if flag is False:`",
     ),
     "crash": Kind(
         "the same conversion without modelio would have killed your program",
-        "look at the last line that ran: Paddle does not survive some lists changed in a loop that a tensor steers",
+        "",
     ),
     "eager-failed": Kind(
         "with no working input, nothing can be proven",
@@ -130,7 +149,7 @@ KINDS = {
     ),
     "mismatch": Kind(
         "the saved model would return wrong results",
-        "run the code on the input shown, and look for a Python value that depends on the input",
+        "",
     ),
 }
 
@@ -152,6 +171,8 @@ class Suspect:
     message: str
     weight: Weight = Weight.LIKELY
     quiet: bool = False  # not worth a warning when the conversion is proven
+    provable: bool = False  # harmless if the probes match, provided that they took every path around it
+    fix: str = ""  # where it knows better than its kind
 
     def finding(
         self,
@@ -162,6 +183,9 @@ class Suspect:
         numpy: bool = False,
     ) -> Finding:
         kind = KINDS[self.kind]
+        fix = self.fix or kind.fix
+        if numpy:
+            fix = kind.numpy_fix or fix
         return Finding(
             self.kind,
             severity,
@@ -170,16 +194,16 @@ class Suspect:
             self.place.line if self.place else None,
             self.place.text() if self.place else "",
             kind.consequence,
-            kind.numpy_fix if numpy and kind.numpy_fix else kind.fix,
+            fix,
             example,
         )
 
 
 def one_per_line(suspects: list[Suspect]) -> list[Suspect]:
-    """Keep each line's weightiest suspect, the earliest of equals; notes are kept once for each kind."""
+    """Keep each line's weightiest suspect, the earliest of equals; notes are all kept."""
     best: dict[object, Suspect] = {}
     for suspect in suspects:
-        key = (suspect.place, suspect.kind) if suspect.weight is Weight.NOTE else suspect.place
+        key = suspect if suspect.weight is Weight.NOTE else suspect.place
         rival = best.setdefault(key, suspect)
         if (suspect.weight, not suspect.quiet) > (rival.weight, not rival.quiet):
             best[key] = suspect

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
+import contextlib
 import math
 import time
 from collections.abc import Iterable
 from dataclasses import replace
 
-from modelio.converters.dygraph.eager import Run, Runner
+import numpy as np
+
+from modelio.converters.dygraph.eager import OutOfTime, Run, Runner
 from modelio.converters.dygraph.instrument import Site
 from modelio.converters.dygraph.probes import Knob, Recipe, Space
 
@@ -25,44 +27,58 @@ class _OutOfBudget(Exception):
 class Search:
     """`kept` ends up with the runs worth comparing: the standard probes, and any other that did something new."""
 
-    def __init__(self, runner: Runner, space: Space) -> None:
+    def __init__(self, runner: Runner, space: Space, deadline: float) -> None:
         self.runner, self.space = runner, space
         self.kept: list[Run] = []
+        self.ran_out_of_time = False
         self._tried: dict[Recipe, Run] = {}
         self._seen: set[object] = set()
         self._start: Recipe | None = None
-        self._deadline = math.inf
+        self._deadline = deadline
+        self._steering_ends = math.inf
 
     def explore(self) -> None:
+        """The examples and one probe that works come first. The rest must end by the deadline."""
         for example in self.space.examples:
             self._keep(self.runner.run(example, given=True), always=True)
-        start = self._start = self._first_accepted(self.space.starts())
-        if start is None:
+        self._start = self._first_accepted(self.space.starts())
+        if self._start is None:
             return
-        self._vary_sizes(start)
-        # Straight-line code treats all values alike, so a large model gets few of these.
-        levels = self.space.levels(start)
-        for options in levels if self.space.is_small(start) or self.runner.steered() else itertools.islice(levels, 2):
-            self._first_accepted(options)
-        self._deadline = time.monotonic() + SEARCH_SECONDS
+        self.runner.deadline = self._deadline
         try:
-            self._try_literals(start)
-            self._chase_goals(start)
-            for seed in range(100, 100 + _RANDOM_RUNS):
-                if not self._unfinished():
-                    break
-                self._try(self.space.random(start, seed))
-            self._chase_goals(start)
-        except _OutOfBudget:
-            pass
+            self._vary_sizes(self._start)
+            self._vary_values(self._start)
+            with contextlib.suppress(_OutOfBudget):
+                self._steer(self._start)
+        except OutOfTime:
+            self.ran_out_of_time = True
+
+    def _vary_values(self, start: Recipe) -> None:
+        levels = list(self.space.levels(start))
+        if not self.space.is_small(start) and not self.runner.steered():
+            levels = levels[:2]  # straight-line code treats all values alike
+        for options in levels:
+            self._first_accepted(options)
+
+    def _steer(self, start: Recipe) -> None:
+        self._steering_ends = time.monotonic() + SEARCH_SECONDS
+        self._try_literals(start)
+        self._chase_goals(start)
+        for seed in range(100, 100 + _RANDOM_RUNS):
+            if not self._unfinished():
+                break
+            self._try(self.space.random(start, seed))
+        self._chase_goals(start)
 
     def _first_accepted(self, recipes: Iterable[Recipe]) -> Recipe | None:
         return next((recipe for recipe in recipes if (run := self._try(recipe, always=True)) and run.accepted), None)
 
     def _try(self, recipe: Recipe, *, always: bool = False) -> Run | None:
         if recipe not in self._tried and (self._start is None or self.space.fits(recipe, self._start)):
-            if not always and (len(self._tried) >= MAX_RUNS or time.monotonic() > self._deadline):
+            if not always and (len(self._tried) >= MAX_RUNS or time.monotonic() > self._steering_ends):
                 raise _OutOfBudget
+            if time.monotonic() > self.runner.deadline:
+                raise OutOfTime
             self._tried[recipe] = run = self.runner.run(self.space.make(recipe))
             self._keep(run, always=always)
         return self._tried.get(recipe)
@@ -91,7 +107,9 @@ class Search:
 
     def _try_literals(self, start: Recipe) -> None:
         """The keys of a lookup table are sizes and counts that no comparison leads to."""
-        for number in sorted(self.runner.literals)[:16] if self.space.is_small(start) else ():
+        if not self.space.is_small(start):
+            return
+        for number in sorted(self.runner.literals)[:16]:
             for knob in self.space.knobs(start):
                 if knob.whole:
                     self._try(knob.set(start, number), always=True)
@@ -124,7 +142,9 @@ class Search:
             reached = [(recipe, gap) for recipe, run in self._tried.items() if (gap := _gap(run, *goal)) is not None]
             if reached:
                 recipe, gap = min(reached, key=lambda pair: abs(pair[1]))
-                any(self._chase(recipe, gap, knob, *goal) for knob in self.space.knobs(start))
+                for knob in self.space.knobs(start):
+                    if self._chase(recipe, gap, knob, *goal):
+                        break
 
     def _chase(self, recipe: Recipe, gap: float, knob: Knob, gauge: Gauge, sign: int) -> bool:
         """The secant method on one knob, aiming a little past the point where the comparison flips."""
@@ -155,7 +175,7 @@ class Search:
 
 
 def _sign(gap: float) -> int:
-    return (gap > 0) - (gap < 0)
+    return int(np.sign(gap))
 
 
 def _gap(run: Run, gauge: Gauge, sign: int) -> float | None:

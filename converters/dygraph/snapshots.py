@@ -45,6 +45,17 @@ class Snapshots:
                 pending.extend((path + step, item, depth + 1) for step, item in self._children(value))
         return prints
 
+    def attributes_on(self, path: str, roots: Mapping[str, Any]) -> list[tuple[object, str]]:
+        """The attributes that a path goes through, each with its owner."""
+        attributes = []
+        choices, owner = list(roots.items()), None
+        while step := next((choice for choice in choices if _starts_with(path, choice[0])), None):
+            text, value = step
+            if text.startswith("."):
+                attributes.append((owner, text[1:]))
+            path, owner, choices = path.removeprefix(text), value, self._children(value)
+        return attributes
+
     def _fingerprint(self, value: Any) -> Hashable:
         if value is None or isinstance(value, numbers.Number | str | bytes | itertools.count):
             return repr(value)
@@ -68,6 +79,10 @@ class Snapshots:
             opaque = module.partition(".")[0] in ("builtins", "modelio", "numpy", "paddle", "logging")
             members = {} if opaque or isinstance(value, types.ModuleType) else getattr(value, "__dict__", {})
         return [(f".{name}", item) for name, item in members.items() if not name.startswith("__")]
+
+
+def _starts_with(path: str, step: str) -> bool:
+    return path == step or path.startswith((f"{step}.", f"{step}["))
 
 
 def _generator_state(generator: Any) -> Hashable:

@@ -5,16 +5,21 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import itertools
 import linecache
 import os
+import re
 import sys
 import sysconfig
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 _FRAMEWORKS = ("paddle", "numpy", "modelio", "ml_dtypes", "decorator")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_PADDLE_SUMMARY = re.compile(r"(\w+Error: )?\([A-Z]\w+\) |(InvalidArgument|OutOfRange|NotFound|Unimplemented)Error: ")
+_PADDLE_SOURCE = re.compile(r" \(at \S+:\d+\)")
 FunctionNode = ast.FunctionDef | ast.Lambda
 
 
@@ -35,6 +40,11 @@ def _is_framework_module(namespace: Mapping[str, Any]) -> bool:
     return str(namespace.get("__name__")).partition(".")[0] in _FRAMEWORKS
 
 
+def is_framework_object(value: object) -> bool:
+    """Whether a value's class is Paddle's, NumPy's or ours, or derives from one that is."""
+    return any(kind.__module__.partition(".")[0] in _FRAMEWORKS for kind in type(value).__mro__)
+
+
 def is_user(frame: FrameType) -> bool:
     """Whether a frame runs the model's code, which includes third-party model libraries."""
     return is_user_code(frame.f_code, frame.f_globals)
@@ -50,6 +60,21 @@ def may_be_user_file(file: str) -> bool:
     if file.startswith("<frozen"):
         return False
     return not file.startswith(_STANDARD_LIBRARY) or "site-packages" in file
+
+
+def user_places(stack: Iterable[Place]) -> list[Place]:
+    """The user's lines within the call of the model, of a stack that starts with its innermost frame."""
+    inside = itertools.takewhile(lambda place: place.file != __file__, stack)  # up to `call_model`
+    return [place for place in inside if is_user_file(place.file)]
+
+
+def is_user_file(file: str) -> bool:
+    """For a stack that is known by its files alone."""
+    package = Path(__file__).parents[2]
+    folders = [package / "converters", package / "infer"]
+    folders += [Path(sys.modules[name].__file__ or "").parent for name in ("paddle", "numpy") if name in sys.modules]
+    is_library = Path(file).name == "decorator.py" or any(map(Path(file).is_relative_to, folders))
+    return may_be_user_file(file) and not file.startswith("<") and not is_library
 
 
 def user_frame(frame: FrameType | None = None) -> FrameType | None:
@@ -81,6 +106,11 @@ def raised_at(error: BaseException) -> Place | None:
     return place
 
 
+def places_in(stack: str) -> list[Place]:
+    """The lines that the text of a call stack names, in its order."""
+    return [Place(file, int(line)) for file, line in re.findall(r'File "(.+)", line (\d+)', stack)]
+
+
 def definition_of(function: Any) -> Place | None:
     """Where a function, method or callable object is defined; for a framework's own, where the user is now."""
     function = inspect.unwrap(getattr(function, "func", function))
@@ -101,7 +131,7 @@ def parse(file: str) -> ast.Module | None:
     return tree if tree.body else None
 
 
-def first_line(node: FunctionNode) -> int:
+def first_line(node: ast.stmt | ast.Lambda) -> int:
     """The `co_firstlineno` of a definition, which counts its decorators."""
     return min(item.lineno for item in [node, *getattr(node, "decorator_list", [])])
 
@@ -118,6 +148,14 @@ def node_of(code: CodeType, tree: ast.Module) -> FunctionNode | None:
     return matches[0] if len(matches) == 1 else None
 
 
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    """A code object, and those of the functions within it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_code(constant)
+
+
 def own_nodes(*roots: ast.AST) -> list[ast.AST]:
     """The roots and what lies under them, without the insides of nested functions and classes."""
     nodes = list(roots)
@@ -132,6 +170,9 @@ def assigned_names(*roots: ast.AST) -> set[str]:
 
 
 def describe(error: BaseException) -> str:
-    """An exception's type and the first line of its message."""
+    """An exception's type and the gist of its message: the first line, or that which follows Paddle's call stacks."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+    if not lines:
+        return type(error).__name__
+    gist = next(filter(_PADDLE_SUMMARY.match, lines), lines[0])
+    return f"{type(error).__name__}: {_PADDLE_SOURCE.sub('', gist)[:300]}"

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import ast
-import mmap
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from modelio.converters.dygraph import source
+from modelio.converters.dygraph import joins, source
 from modelio.converters.dygraph.eager import Run, Runner
 from modelio.converters.dygraph.instrument import Recorder, Site
 from modelio.converters.dygraph.kinds import Suspect, Weight, one_per_line
 from modelio.converters.dygraph.probes import Space
+from modelio.converters.dygraph.progress import Progress
 from modelio.converters.dygraph.search import Search
 from modelio.converters.dygraph.source import Place
 from modelio.converters.dygraph.subject import Subject
-from modelio.converters.dygraph.syntax import Rules, read_after
+from modelio.converters.dygraph.syntax import Rules
 from modelio.converters.dygraph.taint import Flow, Taint
 from modelio.findings import Branch
 
@@ -41,46 +42,36 @@ class Study:
         self.suspects += _unreached(self.branches, self.runs)
 
 
-class Progress:
-    """The number of the current eager run, in memory shared with the child, so that a fatal probe can be skipped."""
-
-    def __init__(self) -> None:
-        self._memory = mmap.mmap(-1, 8)
-        self.fatal: set[int] = set()
-
-    @property
-    def current(self) -> int:
-        return int.from_bytes(self._memory[:])
-
-    def restart(self) -> None:
-        self._memory[:] = bytes(8)
-
-    def advance(self) -> bool:
-        self._memory[:] = (self.current + 1).to_bytes(8)
-        return self.current not in self.fatal
-
-
-def study(subject: Subject, examples: Sequence[Sequence[np.ndarray]], progress: Progress) -> Study:
+def study(
+    subject: Subject, examples: Sequence[Sequence[np.ndarray]], progress: Progress, deadline: float = math.inf
+) -> Study:
+    """`deadline` is the time, by `time.monotonic`, at which the probes stop."""
     progress.restart()
     space = Space(subject.signature.specs, examples)
     recorder = Recorder(subject.as_array)
     runner = Runner(subject, recorder, progress.advance)
-    search = Search(runner, space)
-    with recorder, subject.eager(runner.report):
+    search = Search(runner, space, deadline)
+    with recorder, subject.eager(runner.report), runner.state:
         search.explore()
     runs, steered = search.kept, runner.steered()
     flows = _flows(runner)
     steered |= _steered_by_syntax(runner, flows)
     # Where several name one line, the earlier knows more about it.
     suspects = [
-        *_join_suspects(runner, steered, flows, runs),
+        *joins.variable_suspects(runner, steered, flows),
+        *joins.result_suspects(steered, runs),
         *_rule_suspects(runner, steered, flows),
         *runner.suspects,
+        *runner.state.suspects(),
     ]
     branches = _branches(steered, runs)
     lines = {site.place for site in steered}
     others = {site for run in runs for site in run.record.outcomes if site.kind == "if" and site.place not in lines}
-    suspects += _unvaried(space, runs, subject.definition)
+    if search.ran_out_of_time:
+        message = f"time ran out after {len(runner.records)} eager run(s), so some sizes and values were not tried"
+        suspects.append(Suspect("time-limit", subject.definition, message, Weight.NOTE))
+    else:
+        suspects += _unvaried(space, runs, subject.definition)
     if any(_differ(run, again) for run in runs for again in run.rehearsals):
         message = "two eager calls on one input differ"
         suspects.append(Suspect("state-mutation", subject.definition, message, Weight.HINT, quiet=True))
@@ -93,7 +84,7 @@ def rerun(subject: Subject, inputs: Sequence[Sequence[np.ndarray]]) -> list[Run]
     """Eager runs of the given inputs, on a model as fresh as that of `study`."""
     recorder = Recorder(subject.as_array)
     runner = Runner(subject, recorder)
-    with recorder, subject.eager(runner.report):
+    with recorder, subject.eager(runner.report), runner.state:
         return [runner.run(item) for item in inputs]
 
 
@@ -103,10 +94,11 @@ def _differ(run: Run, other: Run) -> bool:
 
 def _flows(runner: Runner) -> list[tuple[str, Flow]]:
     flows = []
-    for code, tensors in runner.functions.values():
+    for code, tensors, containers in runner.functions.values():
         tree = runner.recorder.trees.get(code.co_filename)
         if tree is not None and isinstance(node := source.node_of(code, tree), ast.FunctionDef):
-            flows.append((code.co_filename, Flow(node, tensors)))
+            parameters = dict.fromkeys(tensors | containers, Taint.VALUE)
+            flows.append((code.co_filename, Flow(node, parameters, containers)))
     return flows
 
 
@@ -133,7 +125,9 @@ def _steered_by_syntax(runner: Runner, flows: list[tuple[str, Flow]]) -> set[Sit
 def _rule_suspects(runner: Runner, steered: set[Site], flows: list[tuple[str, Flow]]) -> Iterator[Suspect]:
     observed: dict[str, dict[int, Taint]] = defaultdict(dict)
     for site in {site for record in runner.records for site in record.outcomes}:
-        taint = Taint.NONE if site not in steered else Taint.VALUE if site in runner.on_tensors else Taint.DIM
+        taint = Taint.NONE
+        if site in steered:
+            taint = Taint.VALUE if site in runner.on_tensors else Taint.DIM
         observed[site.file][site.line] = max(taint, observed[site.file].get(site.line, Taint.NONE))
     for file, flow in flows:
         dead = _dead_lines(file, flow, observed[file], runner)
@@ -154,63 +148,6 @@ def _dead_lines(file: str, flow: Flow, observed: dict[int, Taint], runner: Runne
                 if ran.isdisjoint(span):
                     dead.update(span)
     return dead
-
-
-def _join_suspects(
-    runner: Runner, steered: set[Site], flows: list[tuple[str, Flow]], runs: list[Run]
-) -> Iterator[Suspect]:
-    """Variables and results whose type depends on the way that a condition or loop went."""
-    held: dict[tuple[Site, str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for record in runner.records:
-        for site, outcome, name, kind in record.joins:
-            held[site, name][outcome].add(kind)
-    statements = {
-        (file, node.lineno, node.col_offset): (node, flow)
-        for file, flow in flows
-        for node in flow.nodes
-        if isinstance(node, ast.If | ast.IfExp | ast.For | ast.While)
-    }
-    for (site, name), by_outcome in sorted(held.items()):
-        if site not in steered or site[:3] not in statements:
-            continue
-        node, flow = statements[site[:3]]
-        first, second = (by_outcome[side] for side in (("true", "false") if site.kind == "if" else ("before", "after")))
-        if not first or not second or first == second:
-            continue
-        if not isinstance(node, ast.IfExp) and not read_after(node, name, flow.nodes):
-            continue
-        one, other = min(first - second or first), min(second - first or second)
-        if site.kind == "loop":
-            if "unset" not in (one, other):
-                stores = [item for item in source.own_nodes(node) if _assigns(item, name)]
-                place = Place(site.file, min(getattr(item, "lineno", site.line) for item in stores))
-                message = f"`{name}` is {one} before the loop and {other} after it"
-                yield Suspect("branch-mismatch", place, message, quiet=True)
-        elif "unset" in (one, other):
-            yield Suspect(
-                "one-branch-variable", site.place, f"`{name}` is assigned in one arm only, and used afterwards"
-            )
-        else:
-            message = f"{f'`{name}`' if name else 'the value'} is {one} when this holds, and {other} when it does not"
-            yield Suspect("branch-mismatch", site.place, message, quiet=True)
-    for site in sorted(steered):
-        results: dict[str, set[str]] = defaultdict(set)
-        for run in runs:
-            if run.accepted and len(outcomes := run.record.outcomes.get(site, set())) == 1:
-                results[min(outcomes)].add(", ".join(map(_output_kind, run.outputs)))
-        if results["true"] and results["false"] and results["true"].isdisjoint(results["false"]):
-            message = (
-                f"the result is {min(results['true'])} when this holds, and {min(results['false'])} when it does not"
-            )
-            yield Suspect("branch-mismatch", site.place, message)
-
-
-def _assigns(node: ast.AST, name: str) -> bool:
-    return isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store)
-
-
-def _output_kind(output: object) -> str:
-    return f"{output.dtype} of rank {output.ndim}" if isinstance(output, np.ndarray) else type(output).__name__
 
 
 def _branches(steered: set[Site], runs: list[Run]) -> list[Branch]:

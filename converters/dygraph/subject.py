@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import contextlib
 import os
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,10 @@ from typing import Any
 import numpy as np
 
 from modelio.converters.dygraph.kinds import Suspect
+from modelio.converters.dygraph.nesting import Route
 from modelio.converters.dygraph.source import Place, definition_of
 from modelio.converters.dygraph.spec import Signature
+from modelio.converters.dygraph.trail import Mark
 
 
 @dataclass
@@ -26,6 +28,9 @@ class Capture:
     suspects: list[Suspect] = field(default_factory=list)
     conditions: set[Place | None] = field(default_factory=set)  # the lines that became branches of the graph
     may_be_chance: bool = False  # whether another try may not fail
+    # The way to each leaf of the result, or None where the model does not hold it. Empty if all are held and named.
+    results: list[Route | None] = field(default_factory=list)
+    marks: list[Mark] = field(default_factory=list)  # for the model of a trail: what its outputs are
 
 
 class Subject(abc.ABC):
@@ -47,6 +52,9 @@ class Subject(abc.ABC):
     def as_array(self, value: Any) -> np.ndarray | None:
         """The values of a tensor; None for anything else."""
 
+    def is_tensor(self, value: Any) -> bool:
+        return self.as_array(value) is not None
+
     @abc.abstractmethod
     def call(self, inputs: Sequence[np.ndarray]) -> list[Any]:
         """Run eagerly, inside `eager()`, and return the leaves of the result in the order of the saved outputs."""
@@ -54,6 +62,10 @@ class Subject(abc.ABC):
     @abc.abstractmethod
     def capture(self, folder: Path) -> Capture:
         """Convert the model, and save it in a folder."""
+
+    def capture_trail(self, folder: Path, marks: Collection[Mark]) -> Capture:  # noqa: ARG002
+        """Convert the model into one whose outputs are the tensors at as many of these marks as it can find."""
+        return Capture()
 
     @contextlib.contextmanager
     def eager(self, report: Callable[[Suspect], None]) -> Iterator[None]:  # noqa: ARG002

@@ -3,76 +3,73 @@
 from __future__ import annotations
 
 import ast
-import linecache
-import os
-import tokenize
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 
-from modelio.converters.dygraph import source
-from modelio.converters.dygraph.kinds import Suspect, Weight, one_per_line
+from modelio.converters.dygraph.kinds import Suspect, Weight
 from modelio.converters.dygraph.source import Place, assigned_names, own_nodes
-from modelio.converters.dygraph.taint import Flow, Taint, called_name, is_shape, module_flows, root_name
-from modelio.errors import ModelioError
-from modelio.findings import Report
+from modelio.converters.dygraph.taint import Flow, Taint, called_name, is_shape, root_name
 
-_MUTATORS = {"update", "extend", "insert", "remove", "clear", "setdefault", "add", "discard", "reverse", "popitem"}
-_DECIDING_BUILTINS = {"max", "min", "sorted", "any", "all"}
-_VIEW_METHODS = {"reshape", "transpose", "squeeze", "unsqueeze", "flatten", "view", "detach", "ravel"}
+MUTATORS = {"update", "extend", "insert", "remove", "clear", "setdefault", "add", "discard", "reverse", "popitem"}
+_DECIDING_BUILTINS = {"max": "maximum", "min": "minimum", "sorted": "sort", "any": "any", "all": "all"}  # and Paddle's
 _MODE_TESTS = {"in_dynamic_mode", "in_dygraph_mode", "in_to_static_mode"}
+_PYTHON_TYPES = {"tuple", "list", "dict", "str", "set"}
+_ESCAPING_CALLS = {"numpy", "item", "tolist", "float", "int", "bool"}
 _CLOCKS = {"time", "secrets", "uuid", "datetime"}
-
-
-def check_file(path: str | os.PathLike[str]) -> Report:
-    """Apply the rules to a Python file. With no run to prove them, all findings are warnings."""
-    file = os.fspath(path)
-    try:
-        with tokenize.open(file) as stream:
-            flows = module_flows(ast.parse(stream.read(), file))
-        linecache.checkcache(file)
-        suspects = [suspect for flow in flows for suspect in Rules(file, flow).apply()]
-    except OSError as error:
-        raise ModelioError(f"cannot read {Path(file)}: {error.strerror}") from None
-    except (SyntaxError, ValueError) as error:
-        raise ModelioError(f"{file} is not valid Python: {source.describe(error)}") from None
-    except (RecursionError, MemoryError):
-        raise ModelioError(f"{file} nests its expressions too deeply to check; split the longest one") from None
-    shown = [suspect for suspect in one_per_line(suspects) if not suspect.quiet]
-    return Report([suspect.finding("warning") for suspect in sorted(shown, key=lambda item: item.place or ())])
 
 
 class Rules:
     """The rules, on one function.
 
     `observed` says how eager runs saw the inputs steer each condition and loop, by line. Without it the
-    rules go by the syntax, and also look for what hooks and snapshots would have found.
+    rules go by the syntax.
     """
 
     def __init__(self, file: str, flow: Flow, observed: Mapping[int, Taint] | None = None) -> None:
         self.file, self.flow, self.observed = file, flow, observed
         self.found: list[Suspect] = []
 
+    def rules(self) -> list[Callable[[ast.AST], None]]:
+        return [
+            self.steered_block,
+            self.hidden_decision,
+            self.dynamic_dim,
+            self.python_number,
+            self.mode_test,
+            self.guarded_code,
+            self.randomness,
+            self.shared_loop_variable,
+        ]
+
     def apply(self) -> list[Suspect]:
-        rules: list[Callable[[ast.AST], None]] = [self.steered_block, self.hidden_decision, self.dynamic_dim]
-        rules += [self.python_number, self.mode_test, self.guarded_code, self.randomness, self.shared_loop_variable]
-        if self.observed is None:
-            rules += [self.escape, self.state_write, self.aliased_write, self.one_branch_variable]
-        for rule in rules:
+        for rule in self.rules():
             for node in self.flow.nodes:
                 rule(node)
         return self.found
 
     def report(
-        self, node: ast.AST, kind: str, message: str, weight: Weight = Weight.LIKELY, quiet: bool = False
+        self,
+        node: ast.AST,
+        kind: str,
+        message: str,
+        weight: Weight = Weight.LIKELY,
+        *,
+        quiet: bool = False,
+        provable: bool = False,
+        fix: str = "",
     ) -> None:
-        self.found.append(Suspect(kind, Place(self.file, getattr(node, "lineno", 0)), message, weight, quiet))
+        place = Place(self.file, getattr(node, "lineno", 0))
+        self.found.append(Suspect(kind, place, message, weight, quiet, provable, fix))
 
     def steering(self, node: ast.AST) -> Taint:
         taint = self.flow.steering(node)
         if self.observed is None or not isinstance(node, ast.If | ast.IfExp | ast.While | ast.For | ast.Assert):
             return taint
         seen = self.observed.get(node.lineno)
-        return taint if seen is None else (taint or seen) if seen else Taint.NONE
+        if seen is None:
+            return taint
+        if seen is Taint.NONE:
+            return Taint.NONE
+        return taint or seen
 
     def steered_block(self, node: ast.AST) -> None:
         """What must not happen under a condition, or in a loop, that a tensor steers."""
@@ -80,7 +77,8 @@ class Rules:
             inside = own_nodes(*node.body)
             if any(isinstance(item, ast.Break) for item in inside) and any(map(self.steering, [node, *inside])):
                 where = ast.Pass(lineno=self._line_of_else(node))
-                self.report(where, "loop-semantics", "this `else` belongs to a loop that a tensor can `break`")
+                message = "this `else` belongs to a loop that a tensor can `break`"
+                self.report(where, "loop-semantics", message, provable=True)
         taint = self.steering(node)
         if isinstance(node, ast.Assert) and taint is Taint.VALUE:
             self.report(node, "raise-or-assert", "this assertion tests a tensor's values", Weight.HINT)
@@ -95,14 +93,15 @@ class Rules:
         local = assigned_names(*node.body, *node.orelse)
         for item in own_nodes(*node.body, *node.orelse):
             if isinstance(item, ast.Delete) and isinstance(item.targets[0], ast.Subscript):
-                self.report(item, "container-mutation", "an item is deleted under a tensor's control", quiet=quiet)
+                message = "an item is deleted under a tensor's control"
+                self.report(item, "container-mutation", message, quiet=quiet, provable=True)
             elif (
                 isinstance(item, ast.Expr) and isinstance(call := item.value, ast.Call) and root_name(call) not in local
             ):
                 name = ast.unparse(call.func)
-                if isinstance(call.func, ast.Attribute) and call.func.attr in _MUTATORS:
+                if isinstance(call.func, ast.Attribute) and call.func.attr in MUTATORS:
                     message = f"`{name}` changes a Python container under a tensor's control"
-                    self.report(item, "container-mutation", message, quiet=quiet)
+                    self.report(item, "container-mutation", message, quiet=quiet, provable=True)
                 elif called_name(call) != "print":
                     message = f"`{name}` is called for its side effect under a tensor's control"
                     self.report(item, "container-mutation", message, Weight.HINT, quiet=True)
@@ -116,7 +115,8 @@ class Rules:
                 names = {item.value.id, *assigned_names(item)}
                 if self.flow.of(item.value) and len(names & assigned_names(*node.body)) == 1:
                     message = f"`{'` and `'.join(sorted(names))}` are one tensor, and a loop updates one of them"
-                    self.report(item, "aliased-write", message, Weight.HINT, quiet=True)
+                    fix = f"make a copy: `{item.value.id}.clone()`"
+                    self.report(item, "aliased-write", message, Weight.HINT, quiet=True, fix=fix)
 
     def _line_of_else(self, loop: ast.For | ast.While) -> int:
         lines = range(loop.orelse[0].lineno, loop.lineno, -1)
@@ -124,37 +124,45 @@ class Rules:
 
     def hidden_decision(self, node: ast.AST) -> None:
         """A tensor's truth is taken where Paddle's converter does not look."""
-        taint, message = Taint.NONE, ""
+        taint, message, fix = Taint.NONE, "", ""
         if isinstance(node, ast.Compare) and len(node.ops) > 1:
             taint, message = self.flow.of(node), "a chained comparison takes the truth of a tensor"
+            fix = "write `a < x and x < b`"
         elif isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.In | ast.NotIn):
             taint = Taint.VALUE if self.flow.of(node) is Taint.VALUE else Taint.NONE
             message = "`in` compares a tensor in Python"
+            fix = "compare with a tensor of the values: `(x == values).any()`"
         elif isinstance(node, ast.comprehension) and node.ifs:
             node = node.ifs[0]
             taint, message = self.flow.of(node), "a comprehension filters on a tensor"
+            fix = "write a `for` loop with an `if` statement, or multiply by a mask"
         elif isinstance(node, ast.Call) and getattr(node.func, "id", "") in _DECIDING_BUILTINS:
             taint, message = self.flow.of(node), f"the builtin `{called_name(node)}` compares tensors in Python"
+            fix = f"use `paddle.{_DECIDING_BUILTINS[called_name(node)]}`"
             if any(isinstance(item, ast.Call) and called_name(item) == "tolist" for item in ast.walk(node)):
                 return
         elif isinstance(node, ast.If | ast.While) and any(isinstance(item, ast.Yield) for item in self.flow.nodes):
             taint, message = self.steering(node), "a generator decides on a tensor, and generators are not converted"
+            fix = "write an ordinary function, and return the result"
         if taint:
             # In a checked run, the capture's own hooks confirm these.
             unsure = self.observed is not None or taint is Taint.DIM
-            self.report(node, "unconverted-code", message, Weight.HINT if unsure else Weight.LIKELY, quiet=unsure)
+            weight = Weight.HINT if unsure else Weight.LIKELY
+            self.report(node, "unconverted-code", message, weight, quiet=unsure, fix=fix)
 
     def dynamic_dim(self, node: ast.AST) -> None:
         """A dimension is used where only a Python int will do."""
-        used, message = None, ""
+        used, message, fix = None, "", ""
         if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.In | ast.NotIn):
             used, message = node.left, "a dimension is looked up with `in`"
         elif isinstance(node, ast.Compare) and is_shape(node.left) and isinstance(node.ops[0], ast.Eq | ast.NotEq):
             used, message = node.left, "a whole shape is compared as a Python list"
+            fix = "compare one dimension at a time, as in `x.shape[0] == 1`, or drop a test that only validates"
         elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
             for items, count in ((node.left, node.right), (node.right, node.left)):
                 if isinstance(items, ast.List | ast.Tuple):
                     used, message = count, "a dimension repeats a Python list"
+                    fix = "repeat a tensor: `paddle.tile(row, [count, 1])`, or `paddle.full([count], value)`"
         elif isinstance(node, ast.Call) and node.args:
             if root_name(node) in ("math", "np", "numpy") or called_name(node) in ("get", "str", "round", "divmod"):
                 used, message = node.args[0], f"a dimension is passed to `{ast.unparse(node.func)}`"
@@ -164,7 +172,8 @@ class Rules:
             sure = not isinstance(node, ast.FormattedValue) and (taint is Taint.BATCH or _is_spelled_shape(node))
             # Probes of several sizes settle the matter, but they may miss the keys of a lookup.
             quiet = not sure or (self.observed is not None and not _is_lookup(node))
-            self.report(node, "dynamic-dim-as-int", message, Weight.LIKELY if sure else Weight.HINT, quiet=quiet)
+            weight = Weight.LIKELY if sure else Weight.HINT
+            self.report(node, "dynamic-dim-as-int", message, weight, quiet=quiet, fix=fix)
 
     def python_number(self, node: ast.AST) -> None:
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.Pow | ast.LShift):
@@ -172,9 +181,8 @@ class Rules:
                 if isinstance(side, ast.Call) and getattr(side.func, "id", "") == "int" and self.flow.of(side):
                     factor = getattr(other, "value", None)
                     if not isinstance(node.op, ast.Mult) or (isinstance(factor, int) and factor >= 2**16):
-                        self.report(
-                            node, "python-number-semantics", "`int()` of a tensor becomes int32, and can overflow"
-                        )
+                        message = "`int()` of a tensor becomes int32, and can overflow"
+                        self.report(node, "python-number-semantics", message, fix="write `n.astype('int64')`")
         elif isinstance(node, ast.Assign | ast.Return | ast.BinOp):
             for value in ast.iter_child_nodes(node):
                 if (
@@ -183,29 +191,38 @@ class Rules:
                     and not all(isinstance(item, ast.Compare | ast.UnaryOp | ast.BoolOp) for item in value.values)
                 ):
                     message = "`and` and `or` on a tensor give a bool in the graph, not one of their operands"
-                    self.report(value, "python-number-semantics", message)
+                    fix = "write `a if a != 0 else b` for `a or b`"
+                    self.report(value, "python-number-semantics", message, provable=True, fix=fix)
 
     def mode_test(self, node: ast.AST) -> None:
         if isinstance(node, ast.Compare) and isinstance(call := node.left, ast.Call):
-            if getattr(call.func, "id", "") == "type" and call.args and self.flow.of(call.args[0]):
-                self.report(node, "mode-dependent", "a tensor has another `type()` during conversion")
+            tests_type = getattr(call.func, "id", "") == "type" and call.args and self.flow.of(call.args[0])
+            if tests_type and not _names_python_types(node.comparators[0]):
+                message, fix = "a tensor has another `type()` during conversion", "write `paddle.is_tensor(x)`"
+                self.report(node, "mode-dependent", message, provable=True, fix=fix)
         elif isinstance(node, ast.Call) and called_name(node) in _MODE_TESTS:
-            self.report(node, "mode-dependent", f"`{called_name(node)}()` tells the two modes apart")
+            self.report(node, "mode-dependent", f"`{called_name(node)}()` tells the two modes apart", provable=True)
         elif (
             isinstance(node, ast.Call)
             and called_name(node) in ("isinstance", "hasattr")
             and node.args
             and self.flow.of(node.args[0])
+            and not _names_python_types(node.args[-1])
         ):
             message = f"`{called_name(node)}` may answer differently for a value of the graph"
-            self.report(node, "mode-dependent", message, Weight.HINT, quiet=True)
+            if ast.unparse(node.args[-1]) == "int" and self.flow.of(node.args[0]) < Taint.VALUE:
+                message = "a dynamic dimension is an `int` in eager mode, and a tensor during conversion"
+                self.report(node, "mode-dependent", message, Weight.HINT, provable=True, quiet=self.observed is None)
+            else:
+                self.report(node, "mode-dependent", message, Weight.HINT, quiet=True)
 
     def guarded_code(self, node: ast.AST) -> None:
         """Code that runs in eager mode only when a guard or the lack of an exception lets it."""
         if isinstance(node, ast.Try) and node.handlers:
             for statement in node.body:
                 if self.flow.of(statement):
-                    self.report(statement, "try-except", "a `try` surrounds this tensor code")
+                    provable = not any(map(self._may_raise_on_values, own_nodes(*node.body)))
+                    self.report(statement, "try-except", "a `try` surrounds this tensor code", provable=provable)
                     break
         elif isinstance(node, ast.BoolOp) and self.flow.of(node.values[0]):
             guarded = {item.id for item in ast.walk(node.values[0]) if isinstance(item, ast.Name)}
@@ -214,6 +231,14 @@ class Rules:
                     index = {name.id for name in ast.walk(item.slice) if isinstance(name, ast.Name)}
                     if guarded & index or (root_name(item) in guarded and self.flow.of(node.values[0]) < Taint.VALUE):
                         self.report(node, "eager-short-circuit", f"the left side guards `{ast.unparse(item)}`")
+
+    def _may_raise_on_values(self, node: ast.AST) -> bool:
+        if isinstance(node, ast.Call):
+            is_python = called_name(node) in _ESCAPING_CALLS or root_name(node) in ("math", "np", "numpy")
+            return bool(self.flow.of(node)) and (is_python or ".linalg." in ast.unparse(node.func))
+        if isinstance(node, ast.Subscript):
+            return bool(self.flow.of(node.slice))
+        return isinstance(node, ast.Raise | ast.Assert)
 
     def randomness(self, node: ast.AST) -> None:
         if not isinstance(node, ast.Call):
@@ -224,70 +249,10 @@ class Rules:
             unsure = self.observed is not None or root_name(node) in _CLOCKS
             weight = Weight.HINT if unsure else Weight.LIKELY
             self.report(node, "python-random", f"`{name}` is evaluated in Python", weight, quiet=unsure)
-        elif (
-            self.observed is None
-            and name.startswith(("F.dropout", "paddle.nn.functional.dropout"))
-            and len(node.args) < 3
-            and all(item.arg != "training" for item in node.keywords)
-        ):
-            self.report(node, "train-mode", f"`{name}` is on by default, even in eval mode")
 
-    def escape(self, node: ast.AST) -> None:
-        if isinstance(node, ast.Call) and self.flow.of(node) is Taint.VALUE:
-            method = isinstance(node.func, ast.Attribute)
-            if called_name(node) in (("numpy", "item", "tolist") if method else ("float", "int")):
-                self.report(node, "tensor-escape", f"`{called_name(node)}()` takes a tensor's value", Weight.HINT)
-            elif root_name(node) in ("statistics", "heapq", "bisect"):
-                self.report(node, "unconverted-code", f"`{ast.unparse(node.func)}` compares tensors in Python")
-            elif root_name(node) == "math":
-                self.report(node, "tensor-escape", f"`{ast.unparse(node.func)}` takes a tensor's value", Weight.HINT)
 
-    def state_write(self, node: ast.AST) -> None:
-        if self.flow.function.name == "__init__":
-            return
-        written = isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store)
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            written = called_name(node.value) in {"append", "pop", "set_value", *_MUTATORS}
-            node = node.value.func
-        if written and isinstance(node, ast.expr) and root_name(node) == "self":
-            self.report(node, "state-mutation", f"`{ast.unparse(node)}` changes the layer during a call")
-
-    def aliased_write(self, node: ast.AST) -> None:
-        if isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call) and self.flow.of(call.func):
-            if called_name(call).endswith("_") and not called_name(call).startswith("_"):
-                self.report(node, "aliased-write", f"`{called_name(call)}` changes a tensor in place")
-        elif (
-            isinstance(node, ast.Subscript)
-            and isinstance(node.ctx, ast.Store)
-            and self.flow.of(node.value)
-            and any(map(self._is_view, [node.value, *self._values_of(getattr(node.value, "id", ""))]))
-        ):
-            self.report(node, "aliased-write", f"`{ast.unparse(node.value)}` is a view of another tensor")
-
-    def _values_of(self, name: str) -> Iterator[ast.expr]:
-        for node in self.flow.nodes:
-            if isinstance(node, ast.Assign) and any(getattr(target, "id", None) == name for target in node.targets):
-                yield node.value
-
-    def _is_view(self, node: ast.expr) -> bool:
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-            return node.func.attr in _VIEW_METHODS and isinstance(node.func.value, ast.Name)
-        return isinstance(node, ast.Subscript) and not self.flow.is_container(node.value)
-
-    def one_branch_variable(self, node: ast.AST) -> None:
-        if not isinstance(node, ast.If) or self.steering(node) < Taint.BATCH:
-            return
-        known = {parameter.arg for parameter in ast.walk(self.flow.function.args) if isinstance(parameter, ast.arg)}
-        names = [item for item in self.flow.nodes if isinstance(item, ast.Name)]
-        known |= {name.id for name in names if isinstance(name.ctx, ast.Store) and name.lineno < node.lineno}
-        for arm, other in ((node.body, node.orelse), (node.orelse, node.body)):
-            if other and isinstance(other[-1], ast.Return | ast.Raise | ast.Continue | ast.Break):
-                continue
-            for name in sorted(assigned_names(*arm) - assigned_names(*other) - known):
-                if read_after(node, name, self.flow.nodes):
-                    self.report(
-                        node, "one-branch-variable", f"`{name}` is assigned in one arm only, and used afterwards"
-                    )
+def _names_python_types(node: ast.expr) -> bool:
+    return all(getattr(item, "id", "") in _PYTHON_TYPES for item in getattr(node, "elts", [node]))
 
 
 def _is_spelled_shape(node: ast.AST) -> bool:
@@ -298,15 +263,3 @@ def _is_lookup(node: ast.AST) -> bool:
     if isinstance(node, ast.Compare):
         return isinstance(node.ops[0], ast.In | ast.NotIn)
     return isinstance(node, ast.Call) and called_name(node) == "get"
-
-
-def read_after(statement: ast.stmt, name: str, nodes: list[ast.AST]) -> bool:
-    """Whether the first mention of a name below a statement reads it."""
-    end = statement.end_lineno or statement.lineno
-    updated = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
-    later = [
-        (node.lineno, isinstance(node.ctx, ast.Store) and node not in updated)
-        for node in nodes
-        if isinstance(node, ast.Name) and node.id == name and node.lineno > end
-    ]
-    return bool(later) and not min(later)[1]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import enum
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from modelio.converters.dygraph.source import own_nodes
 
@@ -40,11 +40,13 @@ def is_shape(node: ast.expr) -> bool:
 class Flow:
     """The taint of each local name, over all of its assignments."""
 
-    def __init__(self, function: ast.FunctionDef, parameters: Mapping[str, Taint]) -> None:
+    def __init__(
+        self, function: ast.FunctionDef, parameters: Mapping[str, Taint], containers: Collection[str] = ()
+    ) -> None:
         self.function = function
         self.nodes = own_nodes(*function.body)
         self.names = dict(parameters)
-        self.containers: set[str] = set()  # Python lists and dicts, whose length and truth are not a tensor's
+        self.containers = set(containers)  # Python lists and dicts, whose length and truth are not a tensor's
         before = None
         while before != self.names:
             before = dict(self.names)
@@ -94,6 +96,20 @@ class Flow:
         elif isinstance(target, ast.Tuple | ast.List):
             for item in target.elts:
                 self._raise_to(item, taint)
+
+    def read_after(self, statement: ast.stmt, name: str) -> bool:
+        """Whether the first line below a statement that mentions a name reads it."""
+        end = statement.end_lineno or statement.lineno
+        later = [node for node in self.nodes if isinstance(node, ast.Name) and node.id == name and node.lineno > end]
+        first_line = min((node.lineno for node in later), default=None)
+        updated = {node.target for node in self.nodes if isinstance(node, ast.AugAssign)}
+        first = [node for node in later if node.lineno == first_line]
+        return any(not isinstance(node.ctx, ast.Store) or node in updated for node in first)
+
+    def values_of(self, name: str) -> list[ast.expr]:
+        """What is assigned to a name."""
+        assignments = [node for node in self.nodes if isinstance(node, ast.Assign)]
+        return [node.value for node in assignments if any(getattr(item, "id", None) == name for item in node.targets)]
 
     def is_container(self, node: ast.expr) -> bool:
         return isinstance(node, _CONTAINERS) or getattr(node, "id", None) in self.containers

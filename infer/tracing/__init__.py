@@ -9,43 +9,71 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from modelio.converters.dygraph.reach import reachable
 from modelio.converters.dygraph.subject import Subject
 from modelio.errors import ModelioError, ModelioWarning
 from modelio.findings import ConversionError, Report
 from modelio.model.program import Program
 
+TIME_LIMIT = 600.0  # seconds, for all the stages of one check
 
-def check(layer: Any, input_spec: Any = None, examples: Any = None) -> Report:
+
+def check(
+    layer: Any, input_spec: Any = None, examples: Any = None, *, time_limit: float = TIME_LIMIT, progress: bool = True
+) -> Report:
     """Report what would go wrong in converting a Paddle layer or a NumPy function. The layer is left as it was.
 
-    Without `input_spec`, the path of a Python file gets the syntax rules alone, and a saved model is linted.
+    Without `input_spec`, a layer is checked with the spec that its `@to_static` declares, the path of a Python file
+    gets the syntax rules alone, and a saved model is linted. A check that is slow shows `progress` on standard error.
     """
     if input_spec is None and isinstance(layer, str | os.PathLike | Program):
         return _check_saved(layer)
-    return prove(subject_of(layer, input_spec), examples)[0]
+    return prove(subject_of(layer, input_spec), examples, time_limit, progress)[0]
 
 
-def to_static(layer: Any, input_spec: Any, examples: Any = None) -> Program:
+def to_static(
+    layer: Any, input_spec: Any = None, examples: Any = None, *, time_limit: float = TIME_LIMIT, progress: bool = True
+) -> Program:
     """Convert a Paddle layer with Paddle's converter, and prove the result against eager mode.
 
     Raises `ConversionError`, whose `report` names the lines at fault. Warnings are issued as `ModelioWarning`.
     """
-    return _converted(subject_of(layer, input_spec, prefer_paddle=True), examples)
+    return _converted(*prove(subject_of(layer, input_spec, prefer_paddle=True), examples, time_limit, progress))
 
 
-def trace(function: Callable[..., Any], input_spec: Any, examples: Any = None) -> Program:
+def trace(
+    function: Callable[..., Any],
+    input_spec: Any,
+    examples: Any = None,
+    *,
+    time_limit: float = TIME_LIMIT,
+    progress: bool = True,
+) -> Program:
     """Turn a NumPy function into a model, and prove it against NumPy. The function may call loaded Programs.
 
     Raises `ConversionError`, whose `report` names the lines at fault. Warnings are issued as `ModelioWarning`.
     """
-    return _converted(subject_of(function, input_spec), examples)
+    return _converted(*prove(subject_of(function, input_spec), examples, time_limit, progress))
 
 
-def prove(subject: Subject, examples: Any) -> tuple[Report, Program | None]:
+def prove(
+    subject: Subject, examples: Any, time_limit: float = TIME_LIMIT, progress: bool = True
+) -> tuple[Report, Program | None]:
     """The report, and the program unless the report has errors."""
-    from modelio.infer.tracing.verdict import Trial
+    from modelio.infer.tracing.proof import Proof
+    from modelio.infer.tracing.schedule import Schedule
 
-    return Trial(subject, subject.signature.examples(examples)).hold()
+    with Schedule(time_limit, subject.can_fork(), progress) as schedule:
+        return Proof(subject, subject.signature.examples(examples), schedule).run()
+
+
+def declared_spec(model: Any) -> Any:
+    """The input spec of a model's `@paddle.jit.to_static`, or None."""
+    if "paddle" not in sys.modules:
+        return None
+    from modelio.converters.dygraph.layers import callables
+
+    return callables.declared_spec(model)
 
 
 def subject_of(model: Any, input_spec: Any, *, prefer_paddle: bool = False) -> Subject:
@@ -63,17 +91,14 @@ def subject_of(model: Any, input_spec: Any, *, prefer_paddle: bool = False) -> S
 
 
 def _uses_paddle(model: Any) -> bool:
-    """Whether this is a layer, a method of one, or a function that names Paddle or one of its objects."""
-    things = [getattr(model, "__self__", model), model]
-    if (code := getattr(model, "__code__", None)) is not None:
-        things += [model.__globals__[name] for name in code.co_names if name in model.__globals__]
+    """Whether this is a layer, or code that names Paddle or one of its objects."""
+    things = list(reachable(model))
     homes = [kind.__module__ for thing in things for kind in type(thing).__mro__]
     homes += [getattr(thing, "__module__", None) or getattr(thing, "__name__", "") for thing in things]
     return any(str(home).partition(".")[0] == "paddle" for home in homes)
 
 
-def _converted(subject: Subject, examples: Any) -> Program:
-    report, program = prove(subject, examples)
+def _converted(report: Report, program: Program | None) -> Program:
     if program is None:
         raise ConversionError(report)
     for finding in report.warnings:
@@ -83,7 +108,7 @@ def _converted(subject: Subject, examples: Any) -> Program:
 
 def _check_saved(model: str | os.PathLike[str] | Program) -> Report:
     if not isinstance(model, Program) and Path(model).suffix.lower() == ".py":
-        from modelio.converters.dygraph.syntax import check_file
+        from modelio.converters.dygraph.file_check import check_file
 
         return check_file(model)
     from modelio.converters.describe.lint import check_program

@@ -69,6 +69,17 @@ def compare(
     return None
 
 
+def is_close(expected: Any, actual: Any, tolerance: float) -> bool:
+    """Whether the shapes are equal, and the values are within a share of the largest, whatever the dtypes."""
+    want, got = np.asarray(expected), np.asarray(actual)
+    if actual is None or want.shape != got.shape:
+        return False
+    allowed = 0.0
+    if dtypes.is_float(want.dtype.name) or want.dtype.kind == "c":
+        allowed = max(tolerance, _TOLERANCE.get(want.dtype.name, 0.0)) * _largest(want) + _FLOOR
+    return bool((gap(want, got) <= allowed).all())
+
+
 def gap(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Elementwise distance: 0 between equal values and between NaNs, infinite between a NaN and a number."""
     wide = "complex128" if "c" in (one.dtype.kind, other.dtype.kind) else "float64"

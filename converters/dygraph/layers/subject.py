@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import inspect
 import os
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import paddle
-from paddle.jit.dy2static.program_translator import ProgramTranslator, StaticFunction
+from paddle.jit.dy2static.program_translator import ProgramTranslator
 
+from modelio.converters.dygraph import nesting
 from modelio.converters.dygraph.kinds import Suspect
-from modelio.converters.dygraph.layers import capture, hooks
+from modelio.converters.dygraph.layers import callables, eager_hooks
+from modelio.converters.dygraph.layers.capture import Conversion
+from modelio.converters.dygraph.layers.entry import Entry
+from modelio.converters.dygraph.layers.lines import Lines
 from modelio.converters.dygraph.patching import patched
 from modelio.converters.dygraph.source import Place
 from modelio.converters.dygraph.subject import Capture, Subject
+from modelio.converters.dygraph.trail import Mark
 from modelio.errors import ModelioError
 from modelio.model import dtypes
 
@@ -30,8 +34,10 @@ class LayerSubject(Subject):
     def __init__(self, model: Any, input_spec: Any) -> None:
         if not paddle.in_dynamic_mode():
             raise ModelioError("Paddle is in static mode; call paddle.disable_static() first")
-        self._function = _undecorated(model.forward if isinstance(model, paddle.nn.Layer) else model)
-        super().__init__(model, self._function, input_spec)
+        if input_spec is None:
+            input_spec = callables.declared_spec(model)
+        super().__init__(model, callables.forward_of(model), input_spec)
+        self._needs_gradients = False
         self._layer_members = set(vars(paddle.nn.Layer())) - {"_parameters", "_buffers", "_sub_layers"}
 
     def can_fork(self) -> bool:
@@ -44,8 +50,22 @@ class LayerSubject(Subject):
         array = _TO_NUMPY(value)
         return array.view(dtypes.to_numpy("bfloat16")) if value.dtype == paddle.bfloat16 else array
 
+    def is_tensor(self, value: Any) -> bool:
+        return isinstance(value, paddle.Tensor)
+
     def call(self, inputs: Sequence[np.ndarray]) -> list[Any]:
-        return paddle.utils.flatten(self.model(*self.signature.arguments(list(map(_to_tensor, inputs)))))
+        if not self._needs_gradients:
+            with contextlib.suppress(eager_hooks.NeedsGradients), eager_hooks.no_gradients():
+                return self._leaves(list(map(_to_tensor, inputs)))
+            self._needs_gradients = True
+        tensors = list(map(_to_tensor, inputs))
+        for tensor in tensors:
+            tensor.stop_gradient = not tensor.is_floating_point()  # as for the inputs of a conversion
+        with paddle.enable_grad():
+            return self._leaves(tensors)
+
+    def _leaves(self, tensors: list[Any]) -> list[Any]:
+        return [leaf for _, leaf in nesting.flatten(self.signature.call(self.model, tensors), sort_keys=True)]
 
     @contextlib.contextmanager
     def _own_model(self) -> Iterator[None]:
@@ -53,7 +73,7 @@ class LayerSubject(Subject):
         original, generator = self.model, paddle.get_rng_state()
         if os.getpid() == self.owner:
             self.model = copy.deepcopy(original)
-        modes = [(part, part.training) for part in self._as_layer().sublayers()]  # a function's layers are not copied
+        modes = [(part, part.training) for part in Entry(self.model).sublayers()]  # a function's layers are not copied
         try:
             yield
         finally:
@@ -67,38 +87,26 @@ class LayerSubject(Subject):
         with (
             self._own_model(),
             patched(ProgramTranslator(), "enable_to_static", lambda _: False),
-            paddle.no_grad(),
-            hooks.tensor_hooks(report),
-            hooks.eval_mode(self._as_layer(), self.definition, report),
+            eager_hooks.tensor_hooks(report),
+            eager_hooks.eval_mode(Entry(self.model), self.definition, report),
         ):
             yield
 
-    def _as_layer(self) -> Any:
-        """The layer itself; for a function or method, a new one that holds the layers which it names."""
-        if isinstance(self.model, paddle.nn.Layer):
-            return self.model
-        function, holder = _undecorated(self.model), paddle.nn.Layer()
-        named = [getattr(function, "__self__", None)]
-        if inspect.isfunction(function):
-            outer = inspect.getclosurevars(function)
-            named += [*outer.nonlocals.values(), *outer.globals.values()]
-        for index, part in enumerate(named):
-            if isinstance(part, paddle.nn.Layer):
-                holder.add_sublayer(f"part{index}", part)
-        holder.forward = function
-        return holder
+    @contextlib.contextmanager
+    def _conversion(self, folder: Path) -> Iterator[Conversion]:
+        with self._own_model(), patched(ProgramTranslator(), "enable_to_static", lambda _: True), paddle.enable_grad():
+            yield Conversion(self.model, self.signature, folder)
 
     def capture(self, folder: Path) -> Capture:
-        specs = [paddle.static.InputSpec(spec.dims, spec.dtype, spec.name) for spec in self.signature.specs]
-        with self._own_model(), patched(ProgramTranslator(), "enable_to_static", lambda _: True):
-            layer = self._as_layer()
-            layer.eval()
-            if isinstance(layer.forward, StaticFunction):  # it would impose its own input spec
-                layer.forward = _undecorated(layer.forward)
-            return capture.capture(layer, self._function, self.signature.arguments(specs), folder)
+        with self._conversion(folder) as conversion:
+            return conversion.save_model()
+
+    def capture_trail(self, folder: Path, marks: Collection[Mark]) -> Capture:
+        with self._conversion(folder) as conversion:
+            return conversion.save_trail(marks)
 
     def locate(self, stack: Sequence[Place], folder: Path) -> Place | None:
-        return capture.locate(stack, folder)
+        return Lines(folder).innermost(stack)
 
     def random_state(self) -> Hashable:
         # The next draw stands for the state, which Paddle 2.6 does not expose.
@@ -143,10 +151,6 @@ def _static_mode() -> Iterator[None]:
         yield
     finally:
         paddle.disable_static()
-
-
-def _undecorated(function: Any) -> Any:
-    return function.dygraph_function if isinstance(function, StaticFunction) else function
 
 
 def _to_tensor(array: np.ndarray) -> Any:

@@ -49,3 +49,32 @@ def test_a_bad_file_is_named(content, tmp_path):
         (tmp_path / "bad.py").write_bytes(content)
     with pytest.raises(modelio.ModelioError, match="bad.py"):
         modelio.check(tmp_path / "bad.py")
+
+
+REAL_CODE = """
+class Net:
+    def forward(self, x):
+        self.inputs = x
+        y = self.predict()
+        self.last = y  # state-mutation
+        if type(y) is tuple:
+            y = y[0]
+        for _ in range(8):
+            if x.sum() > 0:
+                break  # loop-exit
+        for _ in range(paddle.full([], 8)):
+            if x.sum() > 0:
+                break
+        flag = bool(x.sum() > 0)  # identity-test
+        return x if flag is True else y
+
+    def predict(self):
+        return self.inputs + self.last
+"""
+
+
+def test_the_patterns_of_real_models(tmp_path):
+    (tmp_path / "net.py").write_text(REAL_CODE)
+    marked = [line.strip() for line in REAL_CODE.splitlines() if "#" in line]
+    findings = modelio.check(tmp_path / "net.py").findings
+    assert [(item.source, item.kind) for item in findings] == [(line, line.split()[-1]) for line in marked]

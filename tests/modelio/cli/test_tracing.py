@@ -9,7 +9,7 @@ import modelio
 from modelio.cli import main
 
 SOURCE = """
-import random
+import random, time
 print("loading")
 
 def good(x, n):
@@ -17,6 +17,9 @@ def good(x, n):
 
 def bad(x):
     return x + random.random()
+
+def stuck(x):
+    time.sleep(60)
 
 def build():
     return good
@@ -51,6 +54,12 @@ def test_a_refusal_writes_nothing(run, tmp_path):
     (finding,) = json.loads(result.stdout)["findings"]
     assert (result.exit_code, finding["kind"], finding["line"]) == (1, "python-random", 9)
     assert not (tmp_path / "net.json").exists()
+
+
+def test_the_time_limit_stops_a_run_that_hangs(run):
+    result = run("check", "traced_here.py:stuck", *INPUTS[:2], "--time-limit", "1.5", "--json")
+    (finding,) = json.loads(result.stdout)["findings"]
+    assert (result.exit_code, finding["kind"]) == (1, "time-limit")
 
 
 def test_a_file_alone_is_not_run(run):

@@ -26,6 +26,10 @@ _ESCAPES = {
     "__int__": "`int()`",
     "__index__": "a Python index",
 }
+_ESCAPE_FIXES = {
+    "__array__": "use Paddle's function in place of NumPy's, as in `paddle.median(x)`",
+    "__index__": "index a tensor of the values: `paddle.to_tensor(table)[index]`",
+}
 _CONVERTED_INDEX = re.compile(r"\brange\(")
 
 
@@ -52,7 +56,10 @@ def _escape_hook(report: Report, name: str, original: Callable[..., Any]) -> Cal
                 # Paddle keeps the tensor through these, so what is done with the result decides.
                 weight = Weight.LIKELY if name in ("tolist", "__array__") else Weight.HINT
                 message = f"{_ESCAPES[name]} takes a tensor's value"
-                report(Suspect("tensor-escape", place, message, weight, quiet=name == "__index__"))
+                fix = _ESCAPE_FIXES.get(name, f"drop {_ESCAPES[name]}, and go on with Paddle's operations")
+                is_result = name == "numpy" and place.text().startswith("return")
+                quiet = name == "__index__"
+                report(Suspect("tensor-escape", place, message, weight, quiet, provable=is_result, fix=fix))
         return original(*args, **kwargs)
 
     return hook
@@ -69,14 +76,36 @@ def _write_hook(report: Report, name: str, original: Callable[..., Any]) -> Call
                 if isinstance(other, paddle.Tensor) and other is not tensor and other._is_shared_buffer_with(tensor)
             ]
             if sharing:
-                report(Suspect("aliased-write", place, f"this write also changes `{sharing[0]}`, through a view"))
+                message = f"this write also changes `{sharing[0]}`, through a view"
+                fix = f"write to `{sharing[0]}` itself, with one index, or `.clone()` the view to keep them apart"
+                report(Suspect("aliased-write", place, message, provable=True, fix=fix))
             elif name != "__setitem__":
-                report(Suspect("aliased-write", place, f"`{name}` changes a tensor in place"))
+                fix = "assign the result of the plain operation, as `y = y.clip(min=0)` for `y.clip_(min=0)`"
+                report(Suspect("aliased-write", place, f"`{name}` changes a tensor in place", provable=True, fix=fix))
             else:
                 report(Suspect("aliased-write", place, "a tensor is changed in place", Weight.HINT, quiet=True))
         return original(tensor, *args, **kwargs)
 
     return hook
+
+
+class NeedsGradients(BaseException):
+    """The model differentiates in its call. Not an `Exception`, so that its own handlers let it through."""
+
+
+@contextlib.contextmanager
+def no_gradients() -> Iterator[None]:
+    """Run without recording gradients, which saves memory, until the model asks for one."""
+
+    def refuse(*_args: object, **_kwargs: object) -> None:
+        raise NeedsGradients
+
+    with (
+        paddle.no_grad(),
+        patched(paddle.base.core.eager, "run_partial_grad", lambda _: refuse),
+        patched(paddle.base.core.eager, "run_backward", lambda _: refuse),
+    ):
+        yield
 
 
 def _length_guard(original: Callable[..., Any]) -> Callable[..., Any]:
