@@ -75,7 +75,7 @@ def inference_part(program: Program, outputs: Sequence[str] | None = None) -> tu
     lost = _lost_inputs(program)
     flow = flow_of(_with_feeds(program, lost) if lost else program, skip=_is_update)
     if outputs is not None:
-        chosen = [Output(name, flow.find(name)) for name in outputs]
+        chosen = [flow.output(name) for name in outputs]
     else:
         chosen = flow.outputs or [Output(tensor.name, tensor) for tensor in _predictions(flow)]
     if not chosen:

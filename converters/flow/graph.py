@@ -84,6 +84,10 @@ class Flow(abc.ABC):
             raise ModelioError(f"{name!r} cannot be a model's input or output: {reason}.")
         return known[name]
 
+    def output(self, name: str) -> Output:
+        """An output for a variable, under its own name where it is asked for by an alias."""
+        return Output(self.program.aliases.get(name, name), self.find(name))
+
     def program_of(self, steps: Iterable[Step], inputs: Sequence[FlowValue], outputs: Sequence[Output]) -> Program:
         """A program of copies of `steps`, in the source's format, that holds only the weights that they use."""
         ordered = sorted(steps, key=lambda step: step.index)

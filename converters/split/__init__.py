@@ -77,7 +77,7 @@ def extract(
     """Return the piece of a model that computes `outputs` from `inputs`. Either defaults to the model's own."""
     wanted = None if outputs is None else _names(outputs, "outputs")
     flow = _inference_flow(as_program(model), wanted)
-    gives = flow.outputs if wanted is None else [Output(name, flow.find(name)) for name in wanted]
+    gives = flow.outputs if wanted is None else [flow.output(name) for name in wanted]
     own = {tensor.name: tensor for tensor in flow.inputs}
     takes = [] if inputs is None else [own.get(name) or flow.find(name) for name in _names(inputs, "inputs")]
     steps = needed_steps(flow, gives, set(takes))
