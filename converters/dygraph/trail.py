@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import inspect
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -76,14 +77,8 @@ class Follower:
         self._calls: list[_Call] = []
         self._visits: Counter[object] = Counter()
 
-    @contextlib.contextmanager
-    def following(self) -> Iterator[None]:
-        previous = sys.gettrace()
-        sys.settrace(self._on_call)
-        try:
-            yield
-        finally:
-            sys.settrace(previous)
+    def following(self) -> contextlib.AbstractContextManager[None]:
+        return traced_by(self._on_call)
 
     def _on_call(self, frame: FrameType, _event: str, _argument: object) -> Any:
         if not source.is_user(frame):
@@ -102,7 +97,9 @@ class Follower:
         elif event == "return":
             self._move(call, frame, None)
             function = call.latest.function if call.latest else None
-            if function is not None and getattr(function.node, "name", None) == frame.f_code.co_name:
+            code = frame.f_code
+            is_generator = code.co_flags & inspect.CO_GENERATOR  # it "returns" at each `yield`
+            if function is not None and getattr(function.node, "name", None) == code.co_name and not is_generator:
                 self._observe(self._new_mark(function, Moment.RESULT), {"": argument}, function)
             self._calls.pop()
         return self._on_event
@@ -134,6 +131,16 @@ class Follower:
         callers = tuple(caller.place for caller in innermost.values() if caller is not None)
         self._visits[callers, statement.place] += 1
         return Mark(callers, statement.place, self._visits[callers, statement.place], moment, "")
+
+
+@contextlib.contextmanager
+def traced_by(function: Callable[[FrameType, str, Any], Any] | None) -> Iterator[None]:
+    previous = sys.gettrace()
+    sys.settrace(function)
+    try:
+        yield
+    finally:
+        sys.settrace(previous)
 
 
 def marked(moment: Mark, variables: Mapping[str, object]) -> Iterator[tuple[Mark, object]]:

@@ -194,9 +194,7 @@ class Proof:
             and len(answers) == len(failure.runs)
             and not any(map(differ, failure.runs, answers))
         ):
-            failure.cause = Suspect("runtime-mismatch", None, "Paddle runs the saved model as eager mode does")
-            # The conversion is right, and a made-up input may only have hit a tie, as in `topk`.
-            failure.severity = "warning" if self.passing and not run.given else "error"
+            self._judge_runtimes(failure)
             return
         first = answers[0] if isinstance(answers, list) else answers
         if isinstance(first, NoAnswer):
@@ -213,6 +211,18 @@ class Proof:
         if failure.is_repeatable and not run.noisy and not self.subject.is_numpy:
             failure.was_followed = True
             failure.divergence = divergence.find(self.subject, run, self.schedule, raises=False)
+
+    def _judge_runtimes(self, failure: Failure) -> None:
+        """Paddle's executor is right and modelio is not. A hazard, such as a dtype that varies, may be why."""
+        culprits = blame.Blame(self.suspects, self.passing).culprits(failure)
+        hazard = next((item for item in culprits if item.weight is Weight.LIKELY and not item.provable), None)
+        if hazard is not None:
+            failure.cause = hazard
+            return
+        failure.cause = Suspect("runtime-mismatch", None, "Paddle runs the saved model as eager mode does")
+        # The conversion is right, and a made-up input may only have hit a tie, as in `topk`.
+        if self.passing and not failure.runs[0].given:
+            failure.severity = "warning"
 
 
 def _capture_on_other_heap(subject: Subject, folder: Path, attempt: int) -> Capture:

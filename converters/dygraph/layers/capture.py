@@ -50,7 +50,10 @@ class Conversion:
                         copies[mark] = paddle.assign(convert_operators.convert_load(value))
 
         def compute(inputs: list[Any]) -> list[Any]:
-            with trail.Follower(self._hooks.lines.of_frame, observe).following():
+            with (
+                patched(convert_call_func, "convert_to_static", trail.traced_by(None)),  # rewriting runs unwatched
+                trail.Follower(self._hooks.lines.of_frame, observe).following(),
+            ):
                 self._call(inputs)
             self._capture.marks = list(copies)
             return list(copies.values())

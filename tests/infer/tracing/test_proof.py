@@ -1,5 +1,6 @@
 """What holds for layers and NumPy functions alike, shown on the latter."""
 
+import dataclasses
 import time
 
 import numpy as np
@@ -70,3 +71,18 @@ def test_only_an_attribute_that_is_read_before_it_is_written_is_state():
     assert modelio.check(Scaler().scratch, X).findings == []
     (error,) = modelio.check(Scaler().memory, X).findings
     assert (error.kind, error.source) == ("state-mutation", "self.gain += 1")
+
+
+@dataclasses.dataclass
+class Result:
+    total: np.ndarray
+    product: np.ndarray
+
+
+def test_a_function_takes_keywords_and_returns_a_dataclass():
+    def combine(x, bias=0.5, *, mask):
+        return Result(x + bias, x * mask)
+
+    program = modelio.trace(combine, [modelio.InputSpec([1], name="mask"), modelio.InputSpec([1])])
+    assert [spec.name for spec in program.outputs] == ["total", "product"]
+    assert np.concatenate(program(x=np.float32([2]), mask=np.float32([3]))).tolist() == [2.5, 6]
