@@ -12,6 +12,7 @@ from pathlib import Path
 from modelio import forking
 from modelio.errors import ModelioError
 from modelio.formats.held import HeldFile, utf8_folder, version_of
+from modelio.infer.ort import cuda
 from modelio.infer.ort.providers import Settings
 from modelio.infer.plan.plan import HostControl, Plan, Segment, Steps
 from modelio.infer.runtime.runner import Runner
@@ -19,6 +20,10 @@ from modelio.infer.runtime.runner import Runner
 _running: weakref.WeakSet[Runner] = weakref.WeakSet()
 _left_to_parent: set[int] = set()  # by id, which stays theirs since they are never freed
 _cuda_process: int | None = None
+_CUDA_AFTER_FORK = (
+    "CUDA cannot be used in a process that was forked after its parent had used it. Make the predictor in "
+    "each worker and none before the fork (no --preload), or start workers with the 'spawn' method."
+)
 
 
 def start(plan: Plan, settings: Settings, key: str | None = None, profile_prefix: str | None = None) -> Runner:
@@ -89,11 +94,8 @@ def mapped_files(plan: Plan) -> list[HeldFile]:
 
 def _claim_cuda() -> None:
     global _cuda_process
-    if _cuda_process not in (None, os.getpid()):
-        raise ModelioError(
-            "CUDA cannot be used in a process that was forked after its parent had used it. Make the predictor in "
-            "each worker and none before the fork (no --preload), or start workers with the 'spawn' method."
-        )
+    if _cuda_process not in (None, os.getpid()) and not cuda.answers():
+        raise ModelioError(_CUDA_AFTER_FORK)
     _cuda_process = os.getpid()
 
 
@@ -103,7 +105,11 @@ def is_usable(runner: Runner) -> bool:
 
 
 def in_this_process(runner: Runner) -> Runner:
-    return runner if is_usable(runner) else start(runner.plan, runner.settings)
+    if is_usable(runner):
+        return runner
+    if runner.settings.gpu is not None:
+        raise ModelioError(_CUDA_AFTER_FORK)
+    return start(runner.plan, runner.settings)
 
 
 def _leave_to_parent(interrupted: bool) -> None:
