@@ -42,7 +42,8 @@ def mismatch(declared: TensorSpec, actual: ParamSpec, *, exact_dtype: bool = Fal
         or (len(shape) == len(actual.shape) and all(size in (-1, found) for size, found in zip(shape, actual.shape)))
     )
     # Quantization rewrites the stored weights and zero points, and leaves their declarations as floats.
-    quantized = actual.dtype == "int8" or (actual.dtype == "int32" and "zero_point" in declared.name)
+    is_narrowed = declared.dtype == "float32" and actual.dtype in ("int16", "float16")
+    quantized = actual.dtype == "int8" or is_narrowed or (actual.dtype == "int32" and "zero_point" in declared.name)
     if fits and (declared.dtype in (None, actual.dtype) or (quantized and not exact_dtype)):
         return None
     return (
