@@ -79,15 +79,13 @@ def key_of(model: Program | Unparsed, files: Sequence[HeldFile], *settings: obje
 @functools.cache
 def _code_stamp() -> str:
     """Installs from a git URL share a version number, so the source files count too."""
-    import onnxruntime
-
     roots = {Path(file).parent for file in (modelio.__file__, converters.__file__, infer.__file__)}
     stamps = []
     for root in sorted(roots):
         for parent, folders, files in os.walk(root):
             folders[:] = sorted(set(folders) - {"__pycache__"})
             stamps += [(s.st_size, s.st_mtime_ns) for name in sorted(files) if (s := os.stat(f"{parent}/{name}"))]
-    return f"{modelio.__version__} {onnxruntime.__version__} {stamps}"
+    return f"{modelio.__version__} {stamps}"
 
 
 def has(key: str) -> bool:

@@ -12,6 +12,7 @@ from modelio.converters.onnx.targets import Target
 from modelio.errors import ModelioError, ModelioWarning
 from modelio.formats.reading import Unparsed
 from modelio.infer.kernels import library
+from modelio.infer.ort import cuda
 from modelio.infer.ort.channel_block import channel_block
 from modelio.infer.ort.providers import Settings
 from modelio.infer.plan import cache
@@ -77,7 +78,9 @@ def is_cached(source: ModelSource, request: Request, settings: Settings) -> bool
 
 
 def _key(source: ModelSource, request: Request, target: Target) -> str | None:
-    return None if USER_OPS else cache.key_of(source.loaded, source.files, request, target)
+    if USER_OPS:
+        return None
+    return cache.key_of(source.loaded, source.files, request, target, cuda.onnxruntime().__version__)
 
 
 def _lower(program: Program, request: Request, target: Target) -> Plan:
