@@ -68,7 +68,7 @@ class _CudaGraph:
         self.binding.synchronize_outputs()
         results = self.binding.get_outputs()
         if not on_device:
-            return [np.array(value.numpy()) for value in results]
+            return [np.array(value.numpy(), copy=value.device_name() == "cpu" or None) for value in results]
         copies = [_like(value, self.gpu) for value in results]
         for copy, value in zip(copies, results):
             copy.update_inplace(value)

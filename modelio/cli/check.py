@@ -54,8 +54,8 @@ def command(
 
     from modelio.infer.tracing import check
 
-    parsed = _parse_specs(click.get_current_context(), _input_option, specs)
     if is_callable:
+        parsed = _parse_specs(click.get_current_context(), _input_option, specs)
         report = convert(target, parsed, weights, examples)[0]
     elif specs or weights or examples:
         raise click.UsageError(f"Name the layer or function to run, as in {target}:Net, or add --device for a model.")

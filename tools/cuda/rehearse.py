@@ -1,6 +1,6 @@
 """Rehearse the CUDA path on recorded cases, with no GPU. docs/cuda.md says what that proves.
 
-    python -m tools.cuda.rehearse CHECK SOURCE... [-k REGEX] [--every N] [-v]
+    python -m tools.cuda.rehearse CHECK SOURCE... [-k REGEX] [--cover] [-v]
 
 CHECK
     outputs      Predictor(device="cuda") gives the recorded outputs
@@ -202,6 +202,15 @@ def cases_of(source):
     return cases_in(Path(source) if "/" in source or source.endswith(".tar.xz") else suite(source))
 
 
+def covering(cases):
+    """The cases with the most ops come first, so that few are needed."""
+    covered = set()
+    for case in sorted(cases, key=lambda case: -len(case.ops)):
+        if not case.ops <= covered:
+            covered |= case.ops
+            yield case
+
+
 def warm_up():
     """Load the CUDA provider and the lazy modules once, and not in each case's process."""
     cuda.onnxruntime().set_default_logger_severity(FATAL_ONLY)
@@ -215,7 +224,7 @@ def main():
     parser.add_argument("check", choices=CHECKS)
     parser.add_argument("sources", nargs="+", metavar="SOURCE")
     parser.add_argument("-k", default="", metavar="REGEX", help="only cases whose name matches")
-    parser.add_argument("--every", type=int, default=1, metavar="N", help="only every N-th of those")
+    parser.add_argument("--cover", action="store_true", help="only enough of those to use each op once")
     parser.add_argument("-v", dest="verbose", action="count", default=0, help="print every case; -vv, tracebacks")
     args = parser.parse_args()
     stand_ins.restart_on_them()
@@ -226,7 +235,7 @@ def main():
     warnings.simplefilter("ignore", modelio.ModelioWarning)
     warm_up()
     totals = collections.Counter()
-    for case in cases[:: args.every]:
+    for case in covering(cases) if args.cover else cases:
         verdict = in_child(lambda case=case: judge(case, CHECKS[args.check], args.verbose > 1), CASE_SECONDS)
         outcome, detail = verdict or ("fails", "its process died")
         totals[outcome] += 1
