@@ -32,7 +32,7 @@ def encode(number: int, ids: Sequence[str], items: Sequence[Rows | Decoded | Fai
     groups = [item for item in items if isinstance(item, Rows)]
     positions = np.concatenate([np.empty(0, "int64"), *(rows.positions for rows in groups)])
     decoded = sorted(item for item in items if isinstance(item, Decoded))
-    others = np.array([item.position for item in (*failures, *decoded)], "int64")
+    others = np.array([position for position, _ in (*failures, *decoded)], "int64")
     counts = np.bincount(np.append(positions, others), minlength=len(ids))
     if len(counts) != len(ids) or (counts != 1).any():
         raise AssertionError(f"part {number} does not have each of its rows exactly once")

@@ -152,7 +152,7 @@ def _tensor(tensor: FlowValue) -> dict[str, Any]:
 
 
 def _attributes(step: Step) -> list[tuple[str, str]]:
-    listed = [(name, _text(attr.value)) for name, attr in sorted(step.op.attrs.items()) if name not in _BOOKKEEPING]
+    listed = [(name, _text(step.op.attrs[name].value)) for name in sorted(step.op.attrs.keys() - _BOOKKEEPING)]
     if not step.has_blocks:
         return listed
     inner = [op.type for op in step.inner_ops]

@@ -23,6 +23,8 @@ def why_rows_may_mix(graph: Graph, fixed_batch: int | None = None) -> str:
     graph.prune()
     facts = Facts(fixed_batch)
     for tensor in graph.inputs:
+        if not tensor.shape:
+            return f"input {tensor.name!r} has no axis for the rows"
         facts[tensor] = Stacked(0, 1)
     for node in graph.nodes:
         results = _results(node, facts)

@@ -183,3 +183,7 @@ def test_rows_that_agree_in_the_trial_by_chance(tmp_path, batch):
     with pytest.warns(ModelioWarning, match="runs alone: op '.*max.* rest of its batch"):
         result = run(model, tmp_path / "a.npy", tmp_path / "out")
     assert list(values(result, "out").values()) == (rows / rows.max(1, keepdims=True)).tolist()
+
+
+def test_a_scalar_input():
+    assert "no axis for the rows" in why_rows_may_mix(graph_of(lambda x: g.reshape(x, [1, 1]), ()))
