@@ -6,15 +6,18 @@ else stays. The model's error is the root mean square of those.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 _PATCH = 16  # pixels on a side; within a map, the edge of a region may move, but no region may come or go
 _UNSURE = 0.1  # a probability this far from both 0 and 1 is a close call
+_FEWEST_CHARACTERS = 32  # with fewer classes it may be a tagger, for which a place matters
 _BOX_COLUMNS = 6  # Paddle's detectors give rows of class, score and two corners
 
 Outputs = Sequence[np.ndarray]
+Measure = Callable[[np.ndarray, np.ndarray], float]
 
 
 class ErrorMeasure:
@@ -22,24 +25,20 @@ class ErrorMeasure:
         """`expected` holds the float model's outputs for each sample."""
         self.expected = expected
         columns = list(zip(*expected))
-        self._are_boxes = list(map(_are_boxes, columns))
-        self._are_probabilities = list(map(_are_probabilities, columns))
-        self._units = [1.0 if sure else _spread(arrays) for arrays, sure in zip(columns, self._are_probabilities)]
+        self._are_probabilities = all(map(_are_probabilities, columns))
+        # A detector's other outputs, such as counts and masks, follow the order of its rows.
+        self._measures: dict[int, Measure] = {n: _box_error for n, arrays in enumerate(columns) if _are_boxes(arrays)}
+        self._measures = self._measures or {n: _measure_for(arrays) for n, arrays in enumerate(columns)}
 
     def of_sample(self, number: int, outputs: Outputs) -> float:
-        pairs = list(zip(self.expected[number], map(np.asarray, outputs), strict=True))
-        if any(self._are_boxes):  # a detector's other outputs, such as counts and masks, follow the order of its rows
-            return max(_box_error(*pair) for pair, are_boxes in zip(pairs, self._are_boxes) if are_boxes)
-        return max(_array_error(want, got, unit) for (want, got), unit in zip(pairs, self._units))
+        return max(measure(self.expected[number][n], np.asarray(outputs[n])) for n, measure in self._measures.items())
 
     def why_too_easy(self) -> str | None:
         """Why rounding could do harm that these samples would not show."""
         first, *others = self.expected
         if others and all(all(map(np.array_equal, first, outputs)) for outputs in others):
             return "the model gives the same outputs for all of them"
-        if any(self._are_boxes):
-            return None
-        if not all(self._are_probabilities):
+        if not self._are_probabilities:
             return None
         close_calls = [any((np.abs(x - 0.5) < 0.5 - _UNSURE).any() for x in outputs) for outputs in self.expected]
         if np.mean(close_calls) < _UNSURE:
@@ -49,6 +48,36 @@ class ErrorMeasure:
 
 def overall(errors: Sequence[float]) -> float:
     return float(np.sqrt(np.mean(np.square(errors))))
+
+
+def _measure_for(arrays: Outputs) -> Measure:
+    if not _are_probabilities(arrays):
+        return functools.partial(_array_error, unit=_spread(arrays))
+    blank = _blank_class(arrays)
+    return _array_error if blank is None else functools.partial(_text_error, blank=blank)
+
+
+def _blank_class(arrays: Outputs) -> int | None:
+    """For frames of CTC, the first or the last class, which stands between the characters."""
+    if any(x.ndim != 3 or not x.size or x.shape[2] != arrays[0].shape[2] for x in arrays):
+        return None
+    classes, chosen = arrays[0].shape[2], np.concatenate([x.argmax(2).reshape(-1) for x in arrays])
+    if classes < _FEWEST_CHARACTERS or not all(np.allclose(x.sum(2), 1, atol=0.01) for x in arrays):
+        return None
+    return next((blank for blank in (0, classes - 1) if (chosen == blank).mean() > 1 / 3), None)
+
+
+def _text_error(want: np.ndarray, got: np.ndarray, blank: int) -> float:
+    """A character may move by a frame, or last one longer, and the text is still the same."""
+    if want.shape != got.shape or not np.isfinite(got).all():
+        return 1.0
+    worst = 0.0
+    for mine, theirs in ((want, got), (got, want)):
+        padded = np.pad(theirs, [(0, 0), (1, 1), (0, 0)])
+        lost = mine - np.maximum(np.maximum(padded[:, :-2], padded[:, 2:]), theirs)
+        lost[..., blank] = 0
+        worst = max(worst, float(lost.max()))
+    return worst
 
 
 def _are_probabilities(arrays: Outputs) -> bool:
@@ -73,7 +102,7 @@ def _spread(arrays: Outputs) -> float:
     return float(2 * deviation or abs(mean) or 1)
 
 
-def _array_error(want: np.ndarray, got: np.ndarray, unit: float) -> float:
+def _array_error(want: np.ndarray, got: np.ndarray, unit: float = 1.0) -> float:
     if want.shape != got.shape:
         return 1.0
     if want.dtype.kind in "biu":  # labels, which are right or wrong

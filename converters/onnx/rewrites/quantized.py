@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from modelio.converters.onnx.ir import emit as g
+from modelio.converters.onnx.ir.builder import active
 from modelio.converters.onnx.ir.graph import Node, Tensor
 from modelio.converters.onnx.library import windows
 from modelio.converters.onnx.rewrites.engine import View, operands
+from modelio.model import dtypes
 
 _UNSIGNED_ZERO = 128
 
@@ -52,7 +54,7 @@ def scaled_codes(tensor: Tensor) -> ScaledCodes | None:
         is_swap = inner.codes.rank == 2 and list(node.attrs.get("perm", [1, 0])) == [1, 0]
         return inner._replace(is_transposed=not inner.is_transposed) if is_swap else None
     factor = operands(node)[1].const
-    if factor is None or tensor.shape != operands(node)[0].shape or factor.size > max(inner.codes.const.shape):  # type: ignore[union-attr]
+    if factor is None or tensor.shape != operands(node)[0].shape or factor.size > max(factor.shape, default=1):
         return None
     factor = factor.reshape((1,) * (inner.codes.rank - factor.ndim) + factor.shape)
     factor = factor.T if inner.is_transposed else factor
@@ -74,6 +76,8 @@ def rounding_as_pair(node: Node, _view: View) -> Tensor | None:
         if not clip or len(clip.inputs) != 2 or _number(operands(clip)[1]) != bound:
             return None
         x = operands(clip)[0]
+    if (shift := made_by(x, "Add")) and _number(operands(shift)[1]) == 0:  # the zero point
+        x = operands(shift)[0]
     if not (rounding := made_by(x, "Round")) or x.dtype != "float32" or x.shape != node.outputs[0].shape:
         return None
     one, zero = g.const(1.0), g.const(0, "int8")
@@ -95,10 +99,11 @@ def weights_by_arithmetic(node: Node) -> Tensor:
     DequantizeLinear(codes, step) -> Cast(codes) * step
     """
     codes, step, _ = operands(node)
-    along = windows.along(step, node.attrs.get("axis", 1), codes.rank) if step.rank else step
-    if along.const is None:  # too large for the builder to fold
-        along = g.const(np.reshape(step.const, along.dims))  # type: ignore[arg-type]
-    return g.cast(codes, "float32") * along
+    steps, axis = np.asarray(step.const), node.attrs.get("axis", 1) % max(codes.rank, 1)
+    steps = steps.reshape(-1, *[1] * (codes.rank - axis - 1)) if steps.ndim else steps
+    # Appended as it is, since the builder would fold small codes into floats.
+    cast = Node("Cast", [codes], [Tensor("float32", codes.shape)], {"to": dtypes.TO_ONNX["float32"]})
+    return active().append(cast)[0] * g.const(steps)
 
 
 def rows_before_dequantizing(node: Node, _view: View) -> Tensor | None:

@@ -51,3 +51,14 @@ def test_nan_and_another_shape_are_wholly_wrong(got):
 
 def test_an_infinity_that_stays_is_no_error():
     assert error([np.float32([-np.inf, 1, 3])], [np.float32([-np.inf, 1, 3])]) == 0
+
+
+@pytest.mark.parametrize(
+    "frames, error_wanted",
+    [("_a__b_b___", 0), ("__a_b_b___", 0), ("_aa_b_b___", 0), ("_a__b_____", 1), ("_c__b_b___", 1), ("_a__b_b_c_", 1)],
+)
+def test_a_character_may_move_by_a_frame_but_not_change(frames, error_wanted):
+    def probabilities(text):
+        return np.eye(40, dtype="float32")[None, ["_abc".index(letter) for letter in text]]
+
+    assert error([probabilities("_a__b_b___")], [probabilities(frames)]) == error_wanted
