@@ -1,1 +1,0 @@
-from modelio.converters.exporting import export_onnx  # noqa: F401
