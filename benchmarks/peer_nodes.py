@@ -22,7 +22,9 @@ def main(output, opset, *models):
             path = Path(folder, "m.onnx")
             options = {"opset_version": int(opset), "auto_upgrade_opset": False, "verbose": False}
             arguments = str(model), str(weights), str(path)
-            child = multiprocessing.get_context("fork").Process(target=paddle2onnx.export, args=arguments, kwargs=options)
+            child = multiprocessing.get_context("fork").Process(
+                target=paddle2onnx.export, args=arguments, kwargs=options
+            )
             child.start()  # it aborts on a model that it cannot take
             child.join()
             if path.exists() and path.stat().st_size:

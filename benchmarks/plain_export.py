@@ -117,7 +117,9 @@ def main():
     right = [row for row in rows if all(row[runtime] == "ok" for runtime in args.runtimes)]
     print(f"{len(right)} of {len(rows)} give the recorded results in {' and '.join(args.runtimes)}")
     compared = [row for row in rows if row["paddle2onnx"]]
-    print(f"{sum(row['nodes'] > row['paddle2onnx'] for row in compared)} of {len(compared)} have more nodes than the peer")
+    print(
+        f"{sum(row['nodes'] > row['paddle2onnx'] for row in compared)} of {len(compared)} have more nodes than the peer"
+    )
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from modelio import collector
 from modelio.converters.exporting.files import Exported, check_files, write_onnx
 from modelio.converters.onnx.ir.dimensions import named_shapes
 from modelio.converters.onnx.ir.graph import HOST_DOMAIN, OPSET, Lowered, Tensor
-from modelio.converters.onnx.opsets import check_opset, fit_opset, respell
+from modelio.converters.onnx.opsets import assume_no_empty_input, check_opset, fit_opset, respell
 from modelio.converters.onnx.pipeline import lower_program
 from modelio.converters.onnx.targets import Target
 from modelio.converters.onnx.targets.ort import kernels
@@ -79,7 +79,9 @@ def export_graph(program: Program, options: Options) -> Exported:
     lowered = lower_program(_reshaped(program, options), options.fetch, options.loss, nms=options.nms)
     rewrite(lowered, Target("standard", options.fp16, plain=options.plain))
     _require_exportable(lowered)
-    fit_opset(lowered.graph, options.opset, options.plain)
+    if options.plain:
+        assume_no_empty_input(lowered, options.opset)
+    fit_opset(lowered.graph, options.opset)
     kernels.widen(lowered)
     shapes = named_shapes(lowered.graph, lowered.output_names)
     respell(lowered.graph, options.opset)

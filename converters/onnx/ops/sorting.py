@@ -21,8 +21,9 @@ def _take(x: Tensor, indices: Tensor, axis: int = -1) -> Tensor:
 
 
 def arg_extreme(x: Tensor, axis: Tensor, *, keepdims: bool, flatten: bool, dtype: str | None, onnx_op: str) -> Tensor:
-    if dtypes.is_float(x.dtype):  # Paddle passes over NaN
-        x = g.where(g.op("IsNaN", x), -np.inf if onnx_op == "ArgMax" else np.inf, x)
+    if dtypes.is_float(x.dtype):
+        loser = -np.inf if onnx_op == "ArgMax" else np.inf
+        x = g.exactly(g.where(g.op("IsNaN", x), loser, x), x, "a NaN is passed over")
     if flatten or not x.rank:
         found = g.reshape(g.op(onnx_op, g.reshape(x, [-1]), axis=0, keepdims=0), [1] * x.rank if keepdims else [])
     else:

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from modelio.converters.onnx.ir import protos
-from modelio.converters.onnx.ir.graph import OPSET, Graph, Node
+from modelio.converters.onnx.ir.folding import items_of
+from modelio.converters.onnx.ir.graph import OPSET, Graph, Lowered, Node
 from modelio.converters.onnx.opsets.replacements import replacements
 from modelio.converters.onnx.opsets.respelling import respelt, schema_at
 from modelio.converters.onnx.rewrites.engine import apply_patterns, operands
@@ -19,6 +20,7 @@ from modelio.errors import UnsupportedError
 
 OLDEST_OPSET = 11
 _SHOWN_OPS = 8
+_SELECTIONS = ("NonZero", "NonMaxSuppression", "Unique", "Compress", "Loop")
 
 
 class OpsetError(UnsupportedError):
@@ -32,11 +34,24 @@ def check_opset(opset: int) -> None:
         raise UnsupportedError(f"Opset {opset!r} is not supported; use one from {OLDEST_OPSET} to {OPSET}.")
 
 
-def fit_opset(graph: Graph, opset: int, plain: bool = False) -> None:
+def assume_no_empty_input(lowered: Lowered, opset: int) -> None:
+    """Before opset 14, a Reshape that is right for empty tensors takes several nodes. A selection may be empty on any
+    input, so a graph that has one keeps them.
+    """
+    nodes = list(lowered.graph.walk())
+    if opset >= 14 or any(node.op in _SELECTIONS for node in nodes):
+        return
+    for node in nodes:
+        if node.attrs.get("allowzero") and 0 not in (items_of(operands(node)[1]) or ()):
+            del node.attrs["allowzero"]
+            lowered.give_up(node.origin, "a tensor may be empty")
+
+
+def fit_opset(graph: Graph, opset: int) -> None:
     """Leave only nodes that the opset has, or raise OpsetError. They are still in the words of opset 21."""
     if opset == OPSET:
         return
-    apply_patterns(graph, replacements(opset, plain), rounds=8)
+    apply_patterns(graph, replacements(opset), rounds=8)
     needs: dict[str, tuple[int, str]] = {}
     for node, needed, what in _misfits(graph, opset):
         kind, culprit = (node.origin.op, str(node.origin)) if node.origin else (what, "the model")

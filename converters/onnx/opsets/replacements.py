@@ -17,7 +17,7 @@ def _gelu(node: Node, _: View) -> Tensor:
     """Gelu(x) -> x * (Erf(x / sqrt(2)) + 1) / 2"""
     (x,) = operands(node)
     if node.attrs.get("approximate") == "tanh":
-        return x * (g.op("Tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1) * 0.5
+        return x * (g.op("Tanh", (x + g.op("Pow", x, 3.0) * 0.044715) * math.sqrt(2 / math.pi)) + 1) * 0.5
     return x * (g.op("Erf", x / math.sqrt(2)) + 1) * 0.5
 
 
@@ -60,12 +60,6 @@ def _reshape(node: Node, _: View) -> Tensor | None:
         return g.op("Reshape", x, target - zero)
     first = zero * g.cast(g.equal(g.cumsum(zero), 1), "int64")
     return g.op("Expand", g.op("Reshape", x, target + zero - first * 2), 1 - zero)
-
-
-def _reshape_of_no_empty_tensor(node: Node, _: View) -> Tensor | None:
-    """Reshape(x, sizes, allowzero=1) -> Reshape(x, sizes), unless a size is known to be 0."""
-    x, target = operands(node)
-    return g.op("Reshape", x, target) if node.attrs.get("allowzero") and 0 not in (items_of(target) or ()) else None
 
 
 def _triangle(node: Node, _: View) -> Tensor:
@@ -187,9 +181,7 @@ _REPLACEMENTS: list[tuple[str, int, Pattern]] = [
     ("Pow", 12, _power_of_one_dtype),
     ("ReduceMax ReduceMin", 12, _computed_in("int32", "int8 uint8")),
 ]
-_PLAIN_REPLACEMENTS: list[tuple[str, int, Pattern]] = [("Reshape", 14, _reshape_of_no_empty_tensor)]
 
 
-def replacements(opset: int, plain: bool) -> Patterns:
-    table = _PLAIN_REPLACEMENTS + _REPLACEMENTS if plain else _REPLACEMENTS
-    return [(ops, pattern) for ops, since, pattern in table if opset < since]
+def replacements(opset: int) -> Patterns:
+    return [(ops, pattern) for ops, since, pattern in _REPLACEMENTS if opset < since]

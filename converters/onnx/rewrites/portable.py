@@ -40,6 +40,15 @@ def as_scale_and_shift(node: Node, view: View) -> Tensor | None:
     return scaled + operand(affine.shift) if has_shift else scaled
 
 
+def bias_as_vector(node: Node, _view: View) -> Tensor | None:
+    """MatMul(x, w) + b[1, 1, n] -> MatMul(x, w) + b[n], which is all that a Gemm takes."""
+    product, bias = operands(node)
+    if product.node is None or product.node.op != "MatMul" or bias.const is None or product.shape is None:
+        return None
+    is_row = 1 < bias.rank <= product.rank and bias.const.size == bias.dims[-1]
+    return product + bias.const.reshape(-1) if is_row else None
+
+
 def padding_row_as_zeros(node: Node, view: View) -> Tensor | None:
     """Where(Unsqueeze(ids == p), 0, Gather(w, ids)) -> Gather(w with zeros in row p, ids)"""
     mask, zero, rows = operands(node)
