@@ -5,12 +5,10 @@ from __future__ import annotations
 import enum
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from modelio.errors import ModelioError, ModelioWarning
-
-Shapes = Mapping[str, Sequence[int]]
 
 
 class PrecisionType(enum.IntEnum):
@@ -116,32 +114,33 @@ class Config:
     ) -> None:
         self._values |= {"tensorrt": True, "tensorrt_precision": precision_mode}
 
-    def set_trt_dynamic_shape_info(
-        self,
-        min_input_shape: Shapes | None = None,
-        max_input_shape: Shapes | None = None,
-        optim_input_shape: Shapes | None = None,
-        disable_trt_plugin_fp16: bool = False,  # noqa: ARG002
-    ) -> None:
-        given = [min_input_shape or {}, optim_input_shape or {}, max_input_shape or {}]
-        if any(shapes.keys() != given[0].keys() for shapes in given):
-            raise ModelioError("set_trt_dynamic_shape_info needs the least, greatest and usual shape of each input.")
-        self._values["trt_shapes"] = {name: tuple(tuple(shapes[name]) for shapes in given) for name in given[0]}
+    # These four take any arguments, as every setting does that scripts pass for one release of Paddle or another.
+
+    def set_trt_dynamic_shape_info(self, *_arguments: Any, **_named: Any) -> None:
+        """Takes `min_input_shape`, `max_input_shape` and `optim_input_shape`: each maps an input to a shape."""
+        names = ("min_input_shape", "max_input_shape", "optim_input_shape")
+        given = dict(zip(names, _arguments)) | _named
+        least, greatest, usual = (given.get(name) or {} for name in names)
+        complete = [name for name in least if name in usual and name in greatest]
+        self._values["trt_shapes"] = {
+            name: (tuple(least[name]), tuple(usual[name]), tuple(greatest[name])) for name in complete
+        }
+
+    def enable_tuned_tensorrt_dynamic_shape(self, *_arguments: Any, **_named: Any) -> None:
+        given = dict(zip(("shape_range_info_path", "allow_build_at_runtime"), _arguments)) | _named
+        self._values["trt_tuned"] = True
+        self._values["shape_file"] = given.get("shape_range_info_path", "")
+        self._values["trt_rebuild"] = given.get("allow_build_at_runtime", True)
+
+    def collect_shape_range_info(self, x: str = "", *_more: Any, **_named: Any) -> None:
+        """No file is written."""
+        self._values |= {"collects_shapes": True, "shape_file": x}
+
+    def exp_disable_mixed_precision_ops(_self, *_arguments: Iterable[str], **_named: Iterable[str]) -> None:
+        _self._values["not_half"] = _self._values.get("not_half", frozenset()).union(*_arguments, *_named.values())
 
     def tensorrt_dynamic_shape_enabled(self) -> bool:
         return bool(self._values.get("trt_shapes"))
-
-    def enable_tuned_tensorrt_dynamic_shape(
-        self, shape_range_info_path: str = "", allow_build_at_runtime: bool = True
-    ) -> None:
-        self._values |= {"trt_tuned": True, "shape_file": shape_range_info_path, "trt_rebuild": allow_build_at_runtime}
-
-    def collect_shape_range_info(self, shape_range_info_path: str) -> None:
-        """No file is written."""
-        self._values |= {"collects_shapes": True, "shape_file": shape_range_info_path}
-
-    def exp_disable_mixed_precision_ops(self, ops: Iterable[str]) -> None:
-        self._values["not_half"] = self._values.get("not_half", frozenset()) | frozenset(ops)
 
     def set_cpu_math_library_num_threads(self, count: int) -> None:
         self._values["threads"] = int(count)
