@@ -13,7 +13,7 @@ from modelio.converters.canonical.ir import Canonical, Op, values_in
 
 SMALLEST_WEIGHT = 2048  # elements; below that, the scales and the further ops outweigh the saving
 _SHORTEST_SUM = 64  # products in one result; with fewer, rounding the input costs more than integers save
-_FEWEST_FILTERS = 32
+_FEWEST_FILTERS, _FEWEST_CHANNELS = 48, 32
 _FEWEST_IN_A_FILTER = 32  # a depthwise filter has too few weights to average their errors out
 
 
@@ -104,4 +104,4 @@ def _integers_pay(op: Op, weight: np.ndarray, axis: int) -> bool:
         return True
     # Winograd's transform saves more multiplications than integers would, and the first layer has three channels.
     suits_winograd = weight.shape[2:] == (3, 3) and math.prod(op.attrs["strides"] + op.attrs["dilations"]) == 1
-    return not suits_winograd and weight.shape[1] >= _FEWEST_FILTERS
+    return not suits_winograd and weight.shape[1] >= _FEWEST_CHANNELS

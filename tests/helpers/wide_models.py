@@ -18,7 +18,7 @@ def sequences(count, seed=0):
 PERCEPTRON = {
     "w0": weights(0, 96, 128, fan_in=96),
     "w1": weights(1, 128, 64, fan_in=128),
-    "w2": weights(2, 64, 40, fan_in=64),
+    "w2": weights(2, 64, 72, fan_in=64),
 }
 
 
@@ -43,7 +43,7 @@ CONVOLUTIONS = {  # name: filters' shape, stride, padding
     "pointwise": ((65, 64, 1, 1), 1, 0),
     "winograd": ((48, 65, 3, 3), 1, 1),
     "strided": ((64, 48, 3, 3), 2, 1),
-    "unpadded": ((32, 64, 1, 3), 1, 0),
+    "unpadded": ((48, 64, 1, 3), 1, 0),
 }
 
 

@@ -148,4 +148,4 @@ def test_what_quantize_writes_runs_on_these_tiles(formats, format):
     x = sequences(8, seed=1)
     want = perceptron_in_numpy(x)
     assert np.sqrt(np.mean(np.square(run(small, x) - want))) < 0.03 * want.std()
-    assert formats[:2] == [Format.BYTE_QUADS] * 2  # conversion folds the small last layer into floats
+    assert formats == [Format.BYTE_QUADS] * 3
