@@ -8,9 +8,10 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Node, Tensor
 from modelio.converters.onnx.rewrites.engine import View, operands
-from modelio.infer.kernels import moves, packing
+from modelio.infer.kernels import elementwise, moves, packing
 from modelio.infer.kernels.layout import CHANNELS_LAST, Held, Layout, is_map
 from modelio.infer.kernels.steps import Kind, Step, Window
 
@@ -85,6 +86,8 @@ def convolve(layout: Layout, node: Node, view: View) -> Tensor | None:
         (node.inputs[1], axes),
     )
     reads_planes = axes == "nchw" and not layout.behind(x) and channels <= _MAX_STEM_CHANNELS
+    if is_depthwise and count == channels and window == Window():
+        return elementwise.scaled(layout, layout.enter(x, axes), filters.reshape(-1), -0.0 if bias is None else bias)
     if is_depthwise:
         source = moves.repeated_channels(layout, layout.enter(x, axes), count // channels)
         weights = layout.packed((key, "depthwise"), lambda: packing.depthwise(filters, layout.lanes))
@@ -136,15 +139,16 @@ def convolve_transposed(layout: Layout, node: Node, view: View) -> Tensor | None
 
 def multiply_by_matrix(layout: Layout, node: Node, view: View) -> Tensor | None:
     x, right = operands(node)
-    if not is_map(x) or view.is_fixed(x) or len(right.shape or ()) != 2:
+    if not is_map(x) or view.is_fixed(x) or len(right.shape or ()) not in (1, 2):
         return None
     matrix = layout.value(right, view)
     if matrix is None or not matrix.size or x.dims[-1] not in (None, len(matrix)):
         return None
-    depth, count = matrix.shape
-    weights = layout.packed(right, lambda: packing.panels(matrix[None], layout.lanes))
+    depth, count = len(matrix), matrix.size // len(matrix)
+    weights = layout.packed(right, lambda: packing.panels(matrix.reshape(1, depth, count), layout.lanes))
     step = Step(Kind.DENSE, depth, count, weights=weights, bias=layout.per_channel(np.zeros(count)))
     source = layout.behind(x)
     if source is None or not source.axes.endswith("c"):  # a product reads pixels that are any distance apart
         source, step = Held(x, depth, CHANNELS_LAST[x.rank]), dataclasses.replace(step, in_pitch=depth)
-    return layout.plain(layout.layer(step, source))
+    result = layout.plain(layout.layer(step, source))
+    return result if matrix.ndim == 2 else g.squeeze(result, x.rank - 1)

@@ -7,12 +7,14 @@ import math
 
 import numpy as np
 
+from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Node, Tensor
 from modelio.converters.onnx.rewrites.engine import View, operands
-from modelio.infer.kernels.layout import CHANNELS_LAST, Held, Layout, is_map
+from modelio.infer.kernels.layout import CHANNELS_LAST, FEW_CHANNELS, Held, Layout, is_map
 from modelio.infer.kernels.steps import Activation, Kind, Step, Window
 
 ACTIVATIONS = "Relu Clip LeakyRelu HardSigmoid HardSwish Sigmoid Gelu"
+OTHER_FUNCTIONS = "Tanh Erf Softplus Elu Selu Abs Neg LeakyRelu"
 _GATED = {Activation.SIGMOID: Activation.SWISH, Activation.HARD_SIGMOID: Activation.HARD_SWISH}
 
 
@@ -47,6 +49,14 @@ def activate(layout: Layout, node: Node, _view: View) -> Tensor | None:
     return layout.plain(layout.layer(step, x))
 
 
+def apply_in_place(layout: Layout, node: Node, _view: View) -> Tensor | None:
+    """ONNX Runtime's own functions of each element work on a held tensor as it is."""
+    x = layout.behind(node.inputs[0])
+    if not x or x.channels < FEW_CHANNELS or x.data is node.inputs[0]:
+        return None
+    return layout.plain(x._replace(data=g.op(node.op, x.data, **node.attrs)))
+
+
 def gate_by_itself(layout: Layout, node: Node, _view: View) -> Tensor | None:
     """x * sigmoid(x) is one activation, and so is its hard form."""
     pair = [layout.behind(tensor) for tensor in node.inputs]
@@ -69,7 +79,7 @@ def _along_channels(layout: Layout, tensor: Tensor, axes: str, channels: int, vi
     return None if value is None else np.broadcast_to(value.reshape(-1), channels)
 
 
-def _scaled(layout: Layout, x: Held, factor: np.ndarray | float, shift: np.ndarray | float) -> Tensor:
+def scaled(layout: Layout, x: Held, factor: np.ndarray | float, shift: np.ndarray | float) -> Tensor:
     rows = np.stack([np.broadcast_to(factor, x.channels), np.broadcast_to(shift, x.channels)])
     return layout.plain(layout.layer(Step(Kind.ACTIVATE, x.channels, x.channels, scale=layout.per_channel(rows)), x))
 
@@ -83,14 +93,14 @@ def scale_or_shift(layout: Layout, node: Node, view: View) -> Tensor | None:
     if x is None or value is None:
         return None
     if node.op == "Add":
-        return _scaled(layout, x, 1, value)
+        return scaled(layout, x, 1, value)
     if node.op == "Sub":
-        return _scaled(layout, x, -1, value) if is_reversed else _scaled(layout, x, 1, -value)
+        return scaled(layout, x, -1, value) if is_reversed else scaled(layout, x, 1, -value)
     if node.op == "Mul":
-        return _scaled(layout, x, value, -0.0)
+        return scaled(layout, x, value, -0.0)
     fractions, exponents = np.frexp(value)
     has_exact_inverse = (np.abs(fractions) == 0.5).all() and (np.abs(exponents) < 100).all()
-    return _scaled(layout, x, 1 / value, -0.0) if has_exact_inverse and not is_reversed else None
+    return scaled(layout, x, 1 / value, -0.0) if has_exact_inverse and not is_reversed else None
 
 
 def batch_normalize(layout: Layout, node: Node, view: View) -> Tensor | None:
@@ -105,7 +115,7 @@ def batch_normalize(layout: Layout, node: Node, view: View) -> Tensor | None:
     with np.errstate(all="ignore"):
         factor = gain / np.sqrt(variance + node.attrs.get("epsilon", 1e-5))
         shift = bias - mean * factor
-    return _scaled(layout, x, factor, shift) if (np.abs([factor, shift]) < 1e30).all() else None
+    return scaled(layout, x, factor, shift) if (np.abs([factor, shift]) < 1e30).all() else None
 
 
 def combine(layout: Layout, node: Node, _view: View) -> Tensor | None:

@@ -24,6 +24,7 @@ _PATTERNS = [
     ("ConvTranspose", convolutions.convolve_transposed),
     ("MatMul", convolutions.multiply_by_matrix),
     (elementwise.ACTIVATIONS, elementwise.activate),
+    (elementwise.OTHER_FUNCTIONS, elementwise.apply_in_place),
     ("Mul", elementwise.gate_by_itself),
     ("Add Sub Mul Div", elementwise.scale_or_shift),
     ("Add Mul", elementwise.combine),
@@ -35,6 +36,7 @@ _PATTERNS = [
     ("Resize", moves.resize),
     ("DepthToSpace", moves.depth_to_space),
     ("Slice", moves.cut),
+    ("Gather", moves.gather),
     ("Split", moves.split),
     ("Concat", moves.join),
     ("Reshape", moves.shuffle),
@@ -48,5 +50,6 @@ def fuse(graph: Graph, params: Params, lanes: int, for_profile: bool = False) ->
     apply_patterns(graph, [("MatMul", functools.partial(fuse_attention, lanes))], rounds=1)
     layout = Layout(lanes, params)
     apply_patterns(graph, [(ops, functools.partial(pattern, layout)) for ops, pattern in _PATTERNS], rounds=1)
+    graph.prune()
     form_chains(graph, lanes, for_profile)
     after_stage("forming chains", graph)

@@ -25,6 +25,7 @@ from modelio.model.params import Params
 # By rank. The letters stand for images, height, width and channels; threads and stripes divide the height.
 CHANNELS_LAST = {2: "nc", 3: "nhc", 4: "nhwc"}
 CHANNELS_FIRST = {3: "nch", 4: "nchw"}
+FEW_CHANNELS = 4  # with fewer, a held tensor is mostly padding
 LAYER, MEAN = "Layer", "Mean"  # the nodes that chains.py joins
 
 

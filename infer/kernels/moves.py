@@ -11,7 +11,7 @@ from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.builder import active
 from modelio.converters.onnx.ir.graph import Node, Tensor
 from modelio.converters.onnx.rewrites.engine import View, operands
-from modelio.infer.kernels.layout import CHANNELS_LAST, MEAN, Held, Layout, is_map
+from modelio.infer.kernels.layout import CHANNELS_LAST, FEW_CHANNELS, MEAN, Held, Layout, is_map
 from modelio.infer.kernels.library import DOMAIN
 from modelio.infer.kernels.steps import Kind, Step, Window
 
@@ -22,7 +22,6 @@ _BILINEAR = [  # in the order of C's options
     {"mode": "linear", "coordinate_transformation_mode": how}
     for how in ("asymmetric", "align_corners", "half_pixel", "pytorch_half_pixel")
 ]
-_FEW_CHANNELS = 4  # with fewer, a held tensor is mostly padding
 _PAST_ANY_END = 2**31 - 1
 
 
@@ -70,9 +69,12 @@ def mean(layout: Layout, node: Node, _view: View) -> Tensor | None:
 
 
 def resize(layout: Layout, node: Node, _view: View) -> Tensor | None:
-    x, (_, region, scales, sizes) = _image(layout, node.inputs[0]), [*node.inputs, None, None][:4]
-    if not x or region or node.attrs not in (_NEAREST, *_BILINEAR):
+    plain, (_, region, scales, sizes) = operands(node)[0], [*node.inputs, None, None][:4]
+    if not is_map(plain) or plain.rank != 4 or region or node.attrs not in (_NEAREST, *_BILINEAR):
         return None
+    if not _image(layout, plain) and (plain.dims[1] or 0) < layout.lanes:
+        return None
+    x = layout.enter(plain, "nchw")
     step = Step(Kind.REPEAT, x.channels, x.channels)
     if node.attrs != _NEAREST:
         step = dataclasses.replace(step, kind=Kind.BILINEAR, option=_BILINEAR.index(node.attrs))
@@ -90,7 +92,7 @@ def depth_to_space(layout: Layout, node: Node, _view: View) -> Tensor | None:
     if not x or node.attrs.get("mode", "DCR") != "DCR" or not 1 < side <= _MAX_SETTING or x.channels % side**2:
         return None
     channels, window = x.channels // side**2, Window(strides=(side, side))
-    if channels < _FEW_CHANNELS:
+    if channels < FEW_CHANNELS:
         return layout.layer(Step(Kind.TO_PLANES, x.channels, channels, window, out_pitch=channels), x).data
     return layout.plain(layout.layer(Step(Kind.REPEAT, x.channels, channels, window, source=channels), x))
 
@@ -120,6 +122,15 @@ def cut(layout: Layout, node: Node, _view: View) -> Tensor | None:
     else:
         step = Step(Kind.REPEAT, x.channels, x.channels)
     return layout.plain(layout.layer(dataclasses.replace(step, window=step.window._replace(pads=borders)), x))
+
+
+def gather(layout: Layout, node: Node, _view: View) -> Tensor | None:
+    """Picking rows or columns of a held tensor copies whole pixels, which ONNX Runtime does quickly."""
+    x, indices, axis = _image(layout, node.inputs[0]), operands(node)[1], node.attrs.get("axis", 0)
+    if not x or x.channels < FEW_CHANNELS or x.axes[axis] not in "hw" or len(indices.shape or ()) != 1:
+        return None
+    data = g.unsqueeze(x.data, *range(x.data.rank - 1, 3))  # the axes of size 1 that it may lack
+    return layout.plain(x._replace(data=g.gather(data, indices, CHANNELS_LAST[4].index(x.axes[axis]))))
 
 
 def split(layout: Layout, node: Node, _view: View) -> list[Tensor] | None:

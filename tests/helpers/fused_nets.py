@@ -110,7 +110,9 @@ def rectifier(net, x):
 def activation(net, x):
     hard = g.op("HardSigmoid", x, alpha=net.pick(0.2, 1 / 6), beta=0.5)
     soft, gelu = g.op("Sigmoid", x), g.op("Gelu", x, approximate=net.pick("none", "tanh"))
-    return net.pick(rectifier(net, x), hard, x * hard, soft, soft * x, gelu, g.op("LeakyRelu", x, alpha=1.5))
+    return net.pick(
+        rectifier(net, x), hard, x * hard, soft, soft * x, gelu, g.op("Tanh", x), g.op("LeakyRelu", x, alpha=1.5)
+    )
 
 
 def affine(net, x):
@@ -175,6 +177,11 @@ def crop(net, x):
     return g.op("Slice", x, starts, ends, [2, 3])
 
 
+def pick_lines(net, x):
+    axis = net.pick(2, 3)
+    return g.gather(x, net.rng.integers(-x.dims[axis], x.dims[axis], net.pick(1, 5, 30)), axis)
+
+
 def join(net, x):
     parts = [x, *(net.conv(x) for _ in range(net.pick(1, 2))), net.input(x.dims[0], net.pick(1, 5), *x.dims[2:])]
     return g.concat([parts[n] for n in net.rng.permutation(len(parts))], 1)
@@ -206,7 +213,7 @@ def pointwise(net, x):
 
 # Where one of these meets a NaN or an infinity, ONNX Runtime's result is that of the mathematics.
 EXACT_LAYERS = [pointwise, any_window, three_by_three, same_padding, depthwise, grouped, transposed, rectifier]
-EXACT_LAYERS += [affine, shortcut, broadcast, upsample, depth_to_space, crop, join, split, shuffle]
+EXACT_LAYERS += [affine, shortcut, broadcast, upsample, depth_to_space, crop, pick_lines, join, split, shuffle]
 LAYERS = [*EXACT_LAYERS, activation, pool, gate, bilinear, channels_last]
 
 

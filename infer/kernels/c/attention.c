@@ -57,7 +57,8 @@ static OrtStatus *get_operand(const Host *host, OrtKernelContext *context, long 
     Tensor tensor;
     TRY(get_input(context, index, &tensor));
     const long rank = tensor.rank;
-    if (route ? rank != 4 + (route->picked_axis >= 0) : rank > 4) return failure(host, 0, "an input has the wrong rank");
+    if (route ? rank != 4 + (route->picked_axis >= 0) : rank > 4)
+        return failure(host, 0, "an input has the wrong rank");
     long steps[5], step = 1;
     for (long axis = rank - 1; axis >= 0; axis--) steps[axis] = step, step = times(step, MAX(tensor.sizes[axis], 1));
     if (step >= TOO_LARGE) return failure(host, 0, "a size is too large");
@@ -68,7 +69,8 @@ static OrtStatus *get_operand(const Host *host, OrtKernelContext *context, long 
         x->steps[i] = x->sizes[i] == 1 ? 0 : steps[axis];
     }
     if (!route || route->picked_axis < 0) return NULL;
-    if (route->index >= tensor.sizes[route->picked_axis]) return failure(host, 0, "index %ld is out of range", (long)route->index);
+    if (route->index >= tensor.sizes[route->picked_axis])
+        return failure(host, 0, "index %ld is out of range", (long)route->index);
     if (x->data) x->data += route->index * steps[route->picked_axis];
     return NULL;
 }
@@ -87,12 +89,14 @@ static OrtStatus *find_sizes(const Host *host, Work *w) {
         TRY(broadcast(host, &w->images, all_four[i]->sizes[IMAGES]));
         TRY(broadcast(host, &w->heads, all_four[i]->sizes[HEADS]));
     }
-    w->queries = w->q.sizes[ROWS], w->keys = w->k.sizes[ROWS], w->depth = w->q.sizes[WIDTH], w->width = w->v.sizes[WIDTH];
+    w->queries = w->q.sizes[ROWS], w->keys = w->k.sizes[ROWS], w->depth = w->q.sizes[WIDTH],
+    w->width = w->v.sizes[WIDTH];
     TRY(broadcast(host, &w->queries, w->mask.sizes[ROWS]));
     TRY(broadcast(host, &w->keys, w->mask.sizes[WIDTH]));
     if (w->depth != w->k.sizes[WIDTH] || w->depth == 0)
         return failure(host, 0, "queries of width %ld do not fit keys of width %ld", w->depth, w->k.sizes[WIDTH]);
-    if (w->keys != w->v.sizes[ROWS]) return failure(host, 0, "there are %ld keys, but %ld values", w->keys, w->v.sizes[ROWS]);
+    if (w->keys != w->v.sizes[ROWS])
+        return failure(host, 0, "there are %ld keys, but %ld values", w->keys, w->v.sizes[ROWS]);
     return MAX(w->keys, MAX(w->depth, w->width)) < 1L << 28 ? NULL : failure(host, 0, "a size is too large");
 }
 
@@ -143,10 +147,10 @@ static void work(void *shared, size_t number) {
     float *scores = take_part(&workspace, BLOCK * score_pitch), *mixed = take_part(&workspace, BLOCK * out_pitch);
     const float *queries[BLOCK], *weights[BLOCK];
     for (long i = 0; i < BLOCK; i++) weights[i] = scores + i * score_pitch;
-    Product scoring = {queries, .segments = 1, .length = w->depth, .weights = keys, .columns = score_pitch,
+    Product scoring = {queries,           .segments = 1, .length = w->depth,  .weights = keys, .columns = score_pitch,
                        .to = score_pitch, .out = scores, .pitch = score_pitch};
-    Product mixing = {weights, .segments = 1, .length = w->keys, .weights = values, .columns = out_pitch,
-                      .to = out_pitch, .out = mixed, .pitch = out_pitch};
+    Product mixing = {weights,         .segments = 1, .length = w->keys, .weights = values, .columns = out_pitch,
+                      .to = out_pitch, .out = mixed,  .pitch = out_pitch};
     for (long job; (job = __atomic_fetch_add(&w->next_job, 1, __ATOMIC_RELAXED)) < w->images * w->heads * w->parts;) {
         const long part = job % w->parts, head = job / w->parts % w->heads, image = job / w->parts / w->heads;
         const long each = divide_up(w->queries, w->parts), end = MIN(w->queries, each * (part + 1));
@@ -157,12 +161,14 @@ static void work(void *shared, size_t number) {
             for (long i = 0; i < count; i++) queries[i] = head_of(&w->q, image, head) + (first + i) * w->q.steps[ROWS];
             multiply(&scoring);
             for (long i = 0; i < count; i++) {
-                const float *mask = w->mask.data ? head_of(&w->mask, image, head) + (first + i) * w->mask.steps[ROWS] : NULL;
+                const float *mask =
+                    w->mask.data ? head_of(&w->mask, image, head) + (first + i) * w->mask.steps[ROWS] : NULL;
                 weigh(w, scores + i * score_pitch, mask);
             }
             multiply(&mixing);
             for (long i = 0; i < count; i++)
-                copy_floats(w->out + ((image * w->queries + first + i) * w->heads + head) * w->width, mixed + i * out_pitch, w->width);
+                copy_floats(w->out + ((image * w->queries + first + i) * w->heads + head) * w->width,
+                            mixed + i * out_pitch, w->width);
         }
     }
 }
@@ -186,7 +192,8 @@ OrtStatus *compute_attention(void *node, OrtKernelContext *context) {
     }
 
     const long keys = round_up(w.keys, LANES), width = round_up(w.width, LANES);
-    const long workers = workers_for(host, (double)heads * (w.queries + 8) * keys * (w.depth + width + 32) / (2 * LANES));
+    const long workers =
+        workers_for(host, (double)heads * (w.queries + 8) * keys * (w.depth + width + 32) / (2 * LANES));
     w.parts = heads % workers == 0 ? 1 : MIN(divide_up(4 * workers, heads), divide_up(w.queries, BLOCK));
     w.floats_per_worker = part_size(times(keys, w.depth)) + part_size(times(w.keys, width)) + part_size(BLOCK * keys) +
                           part_size(BLOCK * width);

@@ -20,7 +20,8 @@ static OrtStatus *read_attributes(Chain *chain, const OrtKernelInfo *info) {
     TRY(ort.KernelInfoGetAttributeArray_int64(info, "steps", (int64_t *)chain->steps, &integers));
     TRY(ort.KernelInfoGetAttributeArray_float(info, "settings", (float *)chain->settings, &floats));
     chain->count = floats / 2;
-    if (!chain->count || integers != chain->count * fields) return ort.CreateStatus(STATUS_FAIL, "its steps are not valid");
+    if (!chain->count || integers != chain->count * fields)
+        return ort.CreateStatus(STATUS_FAIL, "its steps are not valid");
     TRY(ort.KernelInfoGetAttribute_int64(info, "rank", &chain->rank));
     return ort.KernelInfoGetAttribute_int64(info, "mean", &chain->has_mean);
 }
@@ -89,7 +90,8 @@ static void average(const Map *map, const float *row_sums, float *mean) {
             wide sum = {0};
             for (long y = 0; y < map->height && map->width > 0; y++)
                 sum += __builtin_convertvector(load(row_sums + (image * map->height + y) * map->pitch + channel), wide);
-            store(mean + image * map->pitch + channel, __builtin_convertvector(sum, vec) / (float)(map->height * map->width));
+            store(mean + image * map->pitch + channel,
+                  __builtin_convertvector(sum, vec) / (float)(map->height * map->width));
         }
 }
 

@@ -5,7 +5,8 @@ static void transpose_8_by_8(float *to, long to_step, const float *from, long fr
     __m256 rows[8], pairs[8];
     UNROLLED(i, 8) { /* the halves of rows i and i + 4, side by side */
         const float *upper = from + i % 4 * from_step + i / 4 * 4;
-        rows[i] = _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(upper)), _mm_loadu_ps(upper + 4 * from_step), 1);
+        rows[i] =
+            _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(upper)), _mm_loadu_ps(upper + 4 * from_step), 1);
     }
     UNROLLED(i, 4) {
         pairs[2 * i] = _mm256_unpacklo_ps(rows[2 * i], rows[2 * i + 1]);
@@ -23,8 +24,11 @@ void transpose(float *to, long to_step, const float *from, long from_step, long 
     if (rows < 8 || columns < 8) {
         const bool is_tall = rows > columns;
         for (long outer = 0; outer < MIN(rows, columns); outer++) {
-            if (is_tall) for (long row = 0; row < rows; row++) to[outer * to_step + row] = from[row * from_step + outer];
-            else for (long column = 0; column < columns; column++) to[column * to_step + outer] = from[outer * from_step + column];
+            if (is_tall)
+                for (long row = 0; row < rows; row++) to[outer * to_step + row] = from[row * from_step + outer];
+            else
+                for (long column = 0; column < columns; column++)
+                    to[column * to_step + outer] = from[outer * from_step + column];
         }
         return;
     }
@@ -52,7 +56,8 @@ void from_planes(const Layer *l, const Stripe *stripe) {
 
 /* Here `out` points at row y of the first plane. With a stride, each pixel's channels fill a square of that side. */
 void to_planes(const Layer *l, const Stripe *stripe) {
-    const long planes = l->out.pitch, plane = l->out.height * l->out.width, side = l->step.stride_h, pitch = l->in.pitch;
+    const long planes = l->out.pitch, plane = l->out.height * l->out.width, side = l->step.stride_h,
+               pitch = l->in.pitch;
     if (side == 1) {
         transpose(stripe->out, plane, input_row(l, stripe, stripe->y), pitch, pixel_count(l, stripe), planes);
         return;
@@ -63,7 +68,8 @@ void to_planes(const Layer *l, const Stripe *stripe) {
             float *out = stripe->out + channel * plane + (y - stripe->y) * l->out.width;
             for (long x = 0; x < l->in.width; x++, in += pitch, out += side) {
                 if (planes == 1) copy_floats(out, in, side);
-                else for (long j = 0; j < side; j++) out[j] = in[j * planes];
+                else
+                    for (long j = 0; j < side; j++) out[j] = in[j * planes];
             }
         }
 }

@@ -14,11 +14,17 @@ long convolution_scratch(const Layer *l) {
 
 static Product product_for(const Layer *l, const Stripe *stripe, long first, long count) {
     const long pitch = l->out.pitch;
-    return (Product){
-        .pixels = (const float *const *)stripe->scratch, .rows = count, .weights = l->weights,
-        .columns = pitch, .from = stripe->from, .to = stripe->to, .out = stripe->out + first * pitch, .pitch = pitch,
-        .bias = l->bias, .epilogue = &l->epilogue,
-        .addend = stripe->other ? stripe->other + (stripe->y * l->out.width + first) * pitch : NULL};
+    return (Product){.pixels = (const float *const *)stripe->scratch,
+                     .rows = count,
+                     .weights = l->weights,
+                     .columns = pitch,
+                     .from = stripe->from,
+                     .to = stripe->to,
+                     .out = stripe->out + first * pitch,
+                     .pitch = pitch,
+                     .bias = l->bias,
+                     .epilogue = &l->epilogue,
+                     .addend = stripe->other ? stripe->other + (stripe->y * l->out.width + first) * pitch : NULL};
 }
 
 /* For each tap of the window, and each pixel: where the input lies, or `zeros` for padding. */
@@ -32,19 +38,30 @@ static void list_taps(const Layer *l, const Stripe *stripe, long first, long cou
         for (long i = 0; i < count; i++) table[i] = start + i * in.pitch;
         return;
     }
+    long corners[MAX_PIXELS]; /* first as if there were no borders, which is quick, and then those are put right */
+    for (long i = 0, row = y, column = x; i < count; i++) {
+        corners[i] = ((row * s.stride_h - s.top - stripe->in_y) * in.width + column * s.stride_w - s.left) * in.pitch;
+        if (++column == l->out.width) column = 0, row++;
+    }
+    typedef uintptr_t addresses __attribute__((vector_size(32), aligned(8), may_alias));
+    for (long row = 0, entry = 0; row < s.kernel_h; row++)
+        for (long column = 0; column < s.kernel_w; column++, entry += count) {
+            const long offset = (row * s.dilation_h * in.width + column * s.dilation_w) * in.pitch;
+            const uintptr_t start = (uintptr_t)stripe->in + offset * sizeof(float);
+            long i = 0;
+            for (; i + 4 <= count; i += 4)
+                *(addresses *)(table + entry + i) = start + *(addresses *)(corners + i) * sizeof(float);
+            for (; i < count; i++) table[entry + i] = (const float *)(start + corners[i] * sizeof(float));
+        }
     const long reach_h = (s.kernel_h - 1) * s.dilation_h, reach_w = (s.kernel_w - 1) * s.dilation_w;
     for (long i = 0; i < count; i++) {
         const long top = y * s.stride_h - s.top, left = x * s.stride_w - s.left;
-        const bool is_inside = top >= 0 && top + reach_h < in.height && left >= 0 && left + reach_w < in.width;
-        const float **entry = table + i;
-        for (long row = top; row <= top + reach_h; row += s.dilation_h) {
-            const long line = (row - stripe->in_y) * in.width;
-            for (long column = left; column <= left + reach_w; column += s.dilation_w, entry += count) {
-                const bool is_real = is_inside || (row >= 0 && row < in.height && column >= 0 && column < in.width);
-                *entry = is_real ? stripe->in + (line + column) * in.pitch : zeros;
-            }
-        }
         if (++x == l->out.width) x = 0, y++;
+        if (top >= 0 && top + reach_h < in.height && left >= 0 && left + reach_w < in.width) continue;
+        const float **entry = table + i;
+        for (long row = top; row <= top + reach_h; row += s.dilation_h)
+            for (long column = left; column <= left + reach_w; column += s.dilation_w, entry += count)
+                if (row < 0 || row >= in.height || column < 0 || column >= in.width) *entry = zeros;
     }
 }
 
@@ -57,6 +74,9 @@ void convolve_pixels(const Layer *l, const Stripe *stripe, long first, long coun
     list_taps(l, stripe, first, count, (const float **)stripe->scratch, zeros);
     Product p = product_for(l, stripe, first, count);
     p.segments = taps, p.length = s->channels / s->groups, p.table_step = count;
+    p.next_input = (uintptr_t)p.pixels[taps * count - 1];
+    if (p.pixels[taps * count - 1] == zeros) p.next_input = (uintptr_t)p.pixels[taps * count - count / 2 - 1];
+    p.next_input_bytes = count * s->stride_h * s->stride_w * l->in.pitch * sizeof(float);
     if (s->source) return multiply_int8(&p, s->source);
     if (s->groups > 1) p.columns = p.to = s->filters / s->groups;
     for (long group = 0; group < s->groups; group++) {

@@ -116,12 +116,23 @@ static unsigned first_required(const OrtCustomOp *op, size_t index) { return ind
 static int one(const OrtCustomOp *op) { return 1; }
 
 #define CUSTOM_OP(name, create, compute) \
-    {.version = CUSTOM_OP_VERSION, .GetName = name, .CreateKernelV2 = create, .KernelComputeV2 = compute, \
-     .KernelDestroy = destroy, .GetExecutionProviderType = on_cpu, .GetInputMemoryType = in_default_memory, \
-     .GetInputType = of_floats, .GetInputTypeCount = one_list, .GetInputCharacteristic = any_number, \
-     .GetOutputType = of_floats, .GetOutputTypeCount = two_results, .GetOutputCharacteristic = first_required, \
-     .GetVariadicInputMinArity = one, .GetVariadicInputHomogeneity = one, \
-     .GetVariadicOutputMinArity = one, .GetVariadicOutputHomogeneity = one}
+    {.version = CUSTOM_OP_VERSION, \
+     .GetName = name, \
+     .CreateKernelV2 = create, \
+     .KernelComputeV2 = compute, \
+     .KernelDestroy = destroy, \
+     .GetExecutionProviderType = on_cpu, \
+     .GetInputMemoryType = in_default_memory, \
+     .GetInputType = of_floats, \
+     .GetInputTypeCount = one_list, \
+     .GetInputCharacteristic = any_number, \
+     .GetOutputType = of_floats, \
+     .GetOutputTypeCount = two_results, \
+     .GetOutputCharacteristic = first_required, \
+     .GetVariadicInputMinArity = one, \
+     .GetVariadicInputHomogeneity = one, \
+     .GetVariadicOutputMinArity = one, \
+     .GetVariadicOutputHomogeneity = one}
 
 static const CustomOp OPS[] = {CUSTOM_OP(chain_name, create_chain, compute_chain),
                                CUSTOM_OP(attention_name, create_attention, compute_attention)};

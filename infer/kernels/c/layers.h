@@ -9,8 +9,24 @@
 
 /* As Kind in steps.py, which says what each does. */
 enum {
-    DENSE, STEM, DEPTHWISE, MAX_POOL, MEAN_POOL, REPEAT, BILINEAR, FROM_PLANES, TO_PLANES, SELECT, SHUFFLE,
-    NORMALIZE, SOFTMAX, ROUND, ACTIVATE, ADD, MULTIPLY, INSERT
+    DENSE,
+    STEM,
+    DEPTHWISE,
+    MAX_POOL,
+    MEAN_POOL,
+    REPEAT,
+    BILINEAR,
+    FROM_PLANES,
+    TO_PLANES,
+    SELECT,
+    SHUFFLE,
+    NORMALIZE,
+    SOFTMAX,
+    ROUND,
+    ACTIVATE,
+    ADD,
+    MULTIPLY,
+    INSERT
 };
 
 /* As Step in steps.py, which says what each field means. The last five number inputs of the node, or are 0. */
@@ -21,9 +37,9 @@ typedef struct {
     int64_t other, weights, winograd, bias, scale;
 } Step;
 
-enum { SAME_PADDING = 1 };                                            /* the option of a convolution */
-enum { FLOATS, BYTE_QUADS, SHORT_PAIRS, BYTES, FORMATS };             /* the source of DENSE and ROUND: see Format */
-enum { COUNT_PADDING = 1 };                                           /* of MEAN_POOL */
+enum { SAME_PADDING = 1 };                                             /* the option of a convolution */
+enum { FLOATS, BYTE_QUADS, SHORT_PAIRS, BYTES, FORMATS };              /* the source of DENSE and ROUND: see Format */
+enum { COUNT_PADDING = 1 };                                            /* of MEAN_POOL */
 enum { ASYMMETRIC, ALIGN_CORNERS, HALF_PIXEL, HALF_PIXEL_UNLESS_ONE }; /* of BILINEAR */
 
 /* `pitch` is the distance between pixels; for a map that is stored as planes, their number. */
@@ -82,18 +98,28 @@ INLINE void finish(const Epilogue *e, vec *x, const int pixels, const int vector
                    long pitch) {
     const int count = pixels * vectors;
     switch (e->activation) {
-    case RELU: UNROLLED(i, count) x[i] = activated(x[i], RELU, 0, 0); break;
-    case CLIP: UNROLLED(i, count) x[i] = activated(x[i], CLIP, e->alpha, e->beta); break;
-    case HARD_SWISH: UNROLLED(i, count) x[i] = activated(x[i], HARD_SWISH, e->alpha, e->beta); break;
-    case LEAKY_RELU: UNROLLED(i, count) x[i] = activated(x[i], LEAKY_RELU, e->alpha, 0); break;
+    case RELU:
+        UNROLLED(i, count) x[i] = activated(x[i], RELU, 0, 0);
+        break;
+    case CLIP:
+        UNROLLED(i, count) x[i] = activated(x[i], CLIP, e->alpha, e->beta);
+        break;
+    case HARD_SWISH:
+        UNROLLED(i, count) x[i] = activated(x[i], HARD_SWISH, e->alpha, e->beta);
+        break;
+    case LEAKY_RELU:
+        UNROLLED(i, count) x[i] = activated(x[i], LEAKY_RELU, e->alpha, 0);
+        break;
     }
-    if (e->scale) UNROLLED(i, count) {
-        const long at = channel + i % vectors * LANES;
-        x[i] = multiply_add(x[i], load(e->scale + at), load(e->shift + at));
-    }
+    if (e->scale)
+        UNROLLED(i, count) {
+            const long at = channel + i % vectors * LANES;
+            x[i] = multiply_add(x[i], load(e->scale + at), load(e->shift + at));
+        }
     if (addend) {
         UNROLLED(i, count) x[i] += load(addend + i / vectors * pitch + i % vectors * LANES);
-        if (e->relu_after_sum) UNROLLED(i, count) x[i] = activated(x[i], RELU, 0, 0);
+        if (e->relu_after_sum)
+            UNROLLED(i, count) x[i] = activated(x[i], RELU, 0, 0);
     }
 }
 

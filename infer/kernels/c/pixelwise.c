@@ -9,7 +9,8 @@ INLINE void activate_as(const Layer *l, const Stripe *stripe, const float *in, c
     const long from = stripe->from, to = stripe->to;
     float *out = stripe->out;
     if (to - from == pitch && !e.scale) {
-        for (long at = 0; at < floats; at += LANES) store(out + at, activated(load(in + at), activation, e.alpha, e.beta));
+        for (long at = 0; at < floats; at += LANES)
+            store(out + at, activated(load(in + at), activation, e.alpha, e.beta));
         return;
     }
     for (long pixel = 0; pixel < floats; pixel += pitch)
@@ -24,8 +25,16 @@ static void apply_epilogue(const Layer *l, const Stripe *stripe, const float *in
 #define CASE(activation) \
     case activation: activate_as(l, stripe, in, activation); break;
     switch (l->epilogue.activation) {
-        CASE(NO_ACTIVATION) CASE(RELU) CASE(CLIP) CASE(HARD_SWISH) CASE(LEAKY_RELU) CASE(HARD_SIGMOID)
-        CASE(SIGMOID) CASE(SWISH) CASE(GELU) CASE(GELU_TANH)
+        CASE(NO_ACTIVATION)
+        CASE(RELU)
+        CASE(CLIP)
+        CASE(HARD_SWISH)
+        CASE(LEAKY_RELU)
+        CASE(HARD_SIGMOID)
+        CASE(SIGMOID)
+        CASE(SWISH)
+        CASE(GELU)
+        CASE(GELU_TANH)
     }
 }
 

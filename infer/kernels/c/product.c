@@ -4,18 +4,9 @@
 #define TILE_ROWS(vectors) MIN(MAX_TILE_ROWS, REGISTERS * 3 / 4 / (vectors))
 
 /* The depth of one pass. Its part of a panel stays in the first-level cache while all rows use it. */
-#ifndef PASS_DEPTH
 #define PASS_DEPTH 384
-#endif
-#ifndef LEFT_FLOATS
 #define LEFT_FLOATS 65536 /* of the left operand that stay in the second-level cache */
-#endif
-#ifndef UNROLL
 #define UNROLL 4
-#endif
-#ifndef PF
-#define PF 1
-#endif
 
 /* One pass over one panel. */
 typedef struct {
@@ -24,12 +15,17 @@ typedef struct {
     int vectors;
     bool is_first, is_last;
     const float *weights;
-    uintptr_t ahead; /* what to fetch meanwhile, which need not be a valid address */
-    long ahead_step;
 } Pass;
 
+/* Two streams that are fetched into the cache a step at a time, as tiles compute. Any address will do. */
+typedef struct {
+    uintptr_t at[2];
+    long step[2];
+} Ahead;
+
 INLINE void fetch_tile(const float *tile, long pitch, const int rows, const int vectors) {
-    UNROLLED(i, rows) UNROLLED(line, (vectors * LANES + 15) / 16) __builtin_prefetch(tile + i * pitch + line * 16);
+    UNROLLED(i, rows)
+        UNROLLED(line, (vectors * LANES + 15) / 16) __builtin_prefetch(tile + i * pitch + line * 16);
 }
 
 /* Adds the products at one depth, and returns the weights of the next. */
@@ -45,10 +41,10 @@ INLINE const float *accumulate(vec *sums, const float **pixel, long k, const flo
 }
 
 /* Computes `count` tiles of `rows` rows each, from row `first` on. A tile's sums stay in registers. */
-INLINE void tiles(Pass *pass, long first, long count, const int rows, const int vectors) {
+INLINE void tiles(const Pass *pass, Ahead *fetching, long first, long count, const int rows, const int vectors) {
     const Product *p = pass->product;
-    const long pitch = p->pitch, ahead_step = pass->ahead_step;
-    uintptr_t ahead = pass->ahead;
+    const long pitch = p->pitch;
+    Ahead ahead = *fetching;
     for (long row = first; count > 0; count--, row += rows) {
         vec sums[REGISTERS * 3 / 4];
         if (pass->is_first && p->bias) {
@@ -59,7 +55,7 @@ INLINE void tiles(Pass *pass, long first, long count, const int rows, const int 
         const long at = row * pitch + pass->column;
         float *out = p->out + at;
         const float *addend = pass->is_last && p->addend ? p->addend + at : NULL;
-        if (PF && p->length >= 32) { /* the processor does not foresee a panel's columns, which are a few lines of each row */
+        if (p->length >= 32) { /* the processor does not foresee a panel's columns, which are a few lines of each row */
             fetch_tile(out, pitch, rows, vectors);
             if (addend) fetch_tile(addend, pitch, rows, vectors);
         }
@@ -70,41 +66,57 @@ INLINE void tiles(Pass *pass, long first, long count, const int rows, const int 
             UNROLLED(i, rows) pixel[i] = p->pixels[segment * p->table_step + row + i];
             long k = p->offset + segment * p->offset_step + pass->start;
             const long end = k + pass->length;
+            if (rows == TILE_ROWS(vectors) && pass->length == 3) { /* as most first convolutions have */
+                UNROLLED(n, 3) weights = accumulate(sums, pixel, k + n, weights, rows, vectors);
+                continue;
+            }
             if (rows * vectors >= 6)
-                for (; k + UNROLL <= end; k += UNROLL, ahead += ahead_step) {
-                    __builtin_prefetch((const void *)ahead, 0, 2);
-                    __builtin_prefetch((const void *)(ahead + 64), 0, 2);
+                for (; k + UNROLL <= end; k += UNROLL) {
+                    UNROLLED(n, 2) {
+                        __builtin_prefetch((const void *)ahead.at[n], 0, 2);
+                        ahead.at[n] += ahead.step[n];
+                    }
                     UNROLLED(n, UNROLL) weights = accumulate(sums, pixel, k + n, weights, rows, vectors);
                 }
             for (; k != end; k++) weights = accumulate(sums, pixel, k, weights, rows, vectors);
         } while (++segment != pass->end_segment);
 
-        if (!pass->is_first) UNROLLED(i, rows * vectors) sums[i] += load(out + i / vectors * pitch + i % vectors * LANES);
-        if (pass->is_last && p->epilogue) finish(p->epilogue, sums, rows, vectors, p->channel + pass->column, addend, pitch);
+        if (!pass->is_first)
+            UNROLLED(i, rows * vectors) sums[i] += load(out + i / vectors * pitch + i % vectors * LANES);
+        if (pass->is_last && p->epilogue)
+            finish(p->epilogue, sums, rows, vectors, p->channel + pass->column, addend, pitch);
         UNROLLED(i, rows * vectors) store(out + i / vectors * pitch + i % vectors * LANES, sums[i]);
     }
-    pass->ahead = ahead;
+    *fetching = ahead;
 }
 
 /* A function for each shape of tile, in a table by vectors and rows. Those that do not fit the registers are empty. */
 #define EACH_HEIGHT(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v) X(7, v) X(8, v)
 #define EACH_SHAPE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
 #define DEFINE_TILES(rows, vectors) \
-    static void tiles_##rows##_##vectors(Pass *pass, long first, long count) { \
-        if (vectors <= PANEL_VECTORS && rows <= TILE_ROWS(vectors)) tiles(pass, first, count, rows, vectors); \
+    static void tiles_##rows##_##vectors(const Pass *pass, Ahead *ahead, long first, long count) { \
+        if (vectors <= PANEL_VECTORS && rows <= TILE_ROWS(vectors)) tiles(pass, ahead, first, count, rows, vectors); \
     }
 #define LIST_TILES(rows, vectors) [vectors][rows] = tiles_##rows##_##vectors,
 EACH_SHAPE(DEFINE_TILES)
-static void (*const TILES[5][MAX_TILE_ROWS + 1])(Pass *, long, long) = {EACH_SHAPE(LIST_TILES)};
+static void (*const TILES[5][MAX_TILE_ROWS + 1])(const Pass *, Ahead *, long, long) = {EACH_SHAPE(LIST_TILES)};
 
-/* Tiles of nearly equal height, since a short one cannot keep the processor busy. */
-static void run_pass(Pass *pass) {
-    const int vectors = pass->vectors;
-    const int rows = pass->product->rows, count = (rows + TILE_ROWS(vectors) - 1) / TILE_ROWS(vectors);
-    const int height = rows / count, taller = rows % count;
-    pass->ahead_step = MIN(128, (UNROLL * vectors * LANES * 4 + count - 1) / count);
-    if (taller) TILES[vectors][height + 1](pass, 0, taller);
-    TILES[vectors][height](pass, taller * (height + 1), count - taller);
+/* Tiles of nearly equal height, since a short one cannot keep the processor busy. They fetch the next pass's weights
+ * and, if that leaves a stream free, this pass's share of the next input. */
+static void run_pass(const Pass *pass, const float *next_weights, uintptr_t *next_input) {
+    const Product *p = pass->product;
+    const int vectors = pass->vectors, count = ((int)p->rows + TILE_ROWS(vectors) - 1) / TILE_ROWS(vectors);
+    const int height = (int)p->rows / count, taller = (int)p->rows % count;
+    const int step = (UNROLL * vectors * LANES * 4 + count - 1) / count;
+    Ahead ahead = {{(uintptr_t)next_weights, (uintptr_t)next_weights + 64}, {MIN(step, 128), MIN(step, 128)}};
+    const bool fetches_input = step <= 64 && p->next_input;
+    if (fetches_input) {
+        const float turns = (float)count * p->segments * p->length / UNROLL * (p->to - p->from) / (vectors * LANES);
+        ahead.at[1] = *next_input, ahead.step[1] = MIN(64, p->next_input_bytes / turns + 0.9f);
+    }
+    if (taller) TILES[vectors][height + 1](pass, &ahead, 0, taller);
+    TILES[vectors][height](pass, &ahead, taller * (height + 1), count - taller);
+    if (fetches_input) *next_input = ahead.at[1];
 }
 
 /* How a product is cut. The passes follow from the depth alone, so that each sum is formed in one order however
@@ -131,7 +143,8 @@ static Cuts cuts_of(const Product *p) {
 
 INLINE Pass pass_at(const Product *p, const Cuts *cuts, long column, int number) {
     Pass pass = {p, .column = column, .vectors = cuts->narrow + (column < cuts->end_of_wide)};
-    if (number > 0) pass.first_segment = number / cuts->pieces * cuts->segments, pass.start = number % cuts->pieces * cuts->length;
+    if (number > 0)
+        pass.first_segment = number / cuts->pieces * cuts->segments, pass.start = number % cuts->pieces * cuts->length;
     pass.end_segment = MIN(pass.first_segment + cuts->segments, p->segments);
     pass.length = MIN(cuts->length, p->length - pass.start);
     pass.is_first = number == 0, pass.is_last = number == cuts->passes - 1;
@@ -144,6 +157,7 @@ INLINE Pass pass_at(const Product *p, const Cuts *cuts, long column, int number)
 void multiply(const Product *p) {
     const Cuts cuts = cuts_of(p);
     const int together = cuts.passes == 1 ? 1 : MAX(1, LEFT_FLOATS / (p->rows * cuts.segments * cuts.length));
+    uintptr_t input = p->next_input;
     int first = 0, number = 0;
     for (Pass pass = pass_at(p, &cuts, p->from, 0), next; first < cuts.passes; pass = next) {
         long column = pass.column;
@@ -153,7 +167,6 @@ void multiply(const Product *p) {
             number = first;
         }
         next = pass_at(p, &cuts, column, first < cuts.passes ? number : 0);
-        pass.ahead = (uintptr_t)(first >= cuts.passes && p->next_weights ? p->next_weights : next.weights);
-        run_pass(&pass);
+        run_pass(&pass, first >= cuts.passes && p->next_weights ? p->next_weights : next.weights, &input);
     }
 }

@@ -25,6 +25,8 @@ typedef struct {
     long pitch;
     const float *bias, *addend; /* these two and the epilogue may be null */
     const Epilogue *epilogue;
+    uintptr_t next_input; /* what the next product reads, to be fetched meanwhile; it need not be a valid address */
+    long next_input_bytes;
     long channel; /* of column 0, in the epilogue's scale and shift */
 } Product;
 

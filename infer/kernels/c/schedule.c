@@ -5,9 +5,8 @@
  * the next stripe reads. Rows that two bands both read are computed twice. */
 #include "product.h"
 
-#ifndef RUN_WEIGHTS
-#define RUN_WEIGHTS 65536 /* floats: a run's weights are used again for each stripe, so they must stay in the cache */
-#endif
+#define RUN_WEIGHTS 150000 /* floats: a run's weights are used again for each stripe, so they must stay in the cache \
+                            */
 
 typedef struct {
     Layer *layer, *end; /* the leading layer, and the one after its last follower */
@@ -51,7 +50,8 @@ static void add_up_rows(const Layer *l, const Stripe *stripe, float *sums) {
             const float *pixel = stripe->out + y * width * pitch + channel;
             vec parts[4] = {all(0), all(0), all(0), all(0)};
             long x = 0;
-            for (; x + 4 <= width; x += 4) UNROLLED(i, 4) parts[i] += load(pixel + (x + i) * pitch);
+            for (; x + 4 <= width; x += 4)
+                UNROLLED(i, 4) parts[i] += load(pixel + (x + i) * pitch);
             for (; x < width; x++) parts[0] += load(pixel + x * pitch);
             store(sums + y * pitch + channel, (parts[0] + parts[1]) + (parts[2] + parts[3]));
         }

@@ -2,15 +2,14 @@
 #include "layers.h"
 
 #define MAX_SIDE (1L << 31)
-#ifndef STRIPE_PIXELS
 #define STRIPE_PIXELS 192
-#endif
 
 static Kernel *const KERNELS[] = {
-    [DENSE] = convolve, [STEM] = convolve_planes, [DEPTHWISE] = depthwise, [MAX_POOL] = pool, [MEAN_POOL] = pool,
-    [REPEAT] = repeat, [BILINEAR] = bilinear, [FROM_PLANES] = from_planes, [TO_PLANES] = to_planes,
-    [SELECT] = select_channels, [SHUFFLE] = shuffle, [NORMALIZE] = normalize, [SOFTMAX] = softmax,
-    [ROUND] = round_to_codes, [ACTIVATE] = activate, [ADD] = combine, [MULTIPLY] = combine, [INSERT] = insert};
+    [DENSE] = convolve,      [STEM] = convolve_planes,   [DEPTHWISE] = depthwise, [MAX_POOL] = pool,
+    [MEAN_POOL] = pool,      [REPEAT] = repeat,          [BILINEAR] = bilinear,   [FROM_PLANES] = from_planes,
+    [TO_PLANES] = to_planes, [SELECT] = select_channels, [SHUFFLE] = shuffle,     [NORMALIZE] = normalize,
+    [SOFTMAX] = softmax,     [ROUND] = round_to_codes,   [ACTIVATE] = activate,   [ADD] = combine,
+    [MULTIPLY] = combine,    [INSERT] = insert};
 
 static bool has_window(const Step *s) { return s->kind <= MEAN_POOL; }
 static bool is_combination(const Step *s) { return s->kind == ADD || s->kind == MULTIPLY; }
@@ -75,7 +74,8 @@ static OrtStatus *resize(const Host *host, long index, Layer *l) {
     if (!(sizes[2] >= 0 && sizes[2] < 1 << 24 && sizes[3] >= 0 && sizes[3] < 1 << 24))
         return failure(host, index, "%.0f by %.0f is not a size that it can resize to", sizes[2], sizes[3]);
     l->out.height = sizes[2], l->out.width = sizes[3], l->other = (Map){0};
-    if (l->out.height * l->out.width > 0 && l->in.height * l->in.width == 0) return failure(host, index, "its input is empty");
+    if (l->out.height * l->out.width > 0 && l->in.height * l->in.width == 0)
+        return failure(host, index, "its input is empty");
     return NULL;
 }
 

@@ -64,6 +64,11 @@ INLINE vec load(const float *from) { return *(const unaligned_vec *)from; }
 INLINE void store(float *to, vec x) { *(unaligned_vec *)to = x; }
 INLINE vec clamp(vec x, float low, float high) { return smaller(all(high), larger(all(low), x)); } /* NaN stays */
 
+/* Asks for a cache line that will soon be needed. It need not lie in any array. */
+INLINE void fetch_ahead(const float *start, long offset) {
+    __builtin_prefetch((const void *)((uintptr_t)start + offset * sizeof(float)), 0, 2);
+}
+
 INLINE float sum_of_lanes(vec x) {
     float parts[4] = {0};
     UNROLLED(i, LANES) parts[i % 4] += x[i];
@@ -97,6 +102,7 @@ INLINE void copy_floats(float *to, const float *from, long count) {
         _mm_storeu_ps(to, _mm_loadu_ps(from));
         _mm_storeu_ps(to + count - 4, _mm_loadu_ps(from + count - 4));
     } else {
-        UNROLLED(i, 3) if (i < count) to[i] = from[i];
+        UNROLLED(i, 3)
+            if (i < count) to[i] = from[i];
     }
 }

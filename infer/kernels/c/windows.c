@@ -24,16 +24,20 @@ INLINE void slide(const Layer *l, const Stripe *stripe, const int kind) {
         for (long x = 0; x < l->out.width; x++, out += pitch) {
             const long left = x * s.stride_w - s.left, corner = (top - stripe->in_y) * line + left * pitch;
             const Rows across = taps_inside(left, s.kernel_w, s.dilation_w, l->in.width);
-            const float count = s.option == COUNT_PADDING ? area : (down.end - down.first) * (across.end - across.first);
+            const float count =
+                s.option == COUNT_PADDING ? area : (down.end - down.first) * (across.end - across.first);
             for (long channel = 0; channel < pitch; channel += LANES) {
                 vec result = kind == DEPTHWISE ? load(l->bias + channel) : all(kind == MAX_POOL ? -FLT_MAX : 0);
                 for (long i = down.first; i < down.end; i++)
                     for (long j = across.first; j < across.end; j++) {
-                        const vec value = load(in + (corner + i * s.dilation_h * line + j * s.dilation_w * pitch + channel));
-                        if (kind == MAX_POOL) result = larger(result, value); /* Paddle's order, which matters for NaN */
+                        const vec value =
+                            load(in + (corner + i * s.dilation_h * line + j * s.dilation_w * pitch + channel));
+                        if (kind == MAX_POOL)
+                            result = larger(result, value); /* Paddle's order, which matters for NaN */
                         if (kind == MEAN_POOL) result += value;
                         if (kind == DEPTHWISE)
-                            result = multiply_add(value, load(l->weights + channel * area + (i * s.kernel_w + j) * LANES), result);
+                            result = multiply_add(
+                                value, load(l->weights + channel * area + (i * s.kernel_w + j) * LANES), result);
                     }
                 if (kind == MEAN_POOL) result /= count;
                 if (kind == DEPTHWISE) finish(&epilogue, &result, 1, 1, channel, NULL, 0);
@@ -64,6 +68,10 @@ INLINE void depthwise_tiles(const Layer *l, const Stripe *stripe, long x, const 
             for (long row = down.first; row < down.end; row++) {
                 const float *in = stripe->in, *taps = l->weights + (channel * kernel_h + row * LANES) * size;
                 long at = (top + row - stripe->in_y) * line + left * pitch + channel;
+                if (row >= kernel_h - l->step.stride_h || y == stripe->y) { /* a share of the next tiles' pixels */
+                    const long share = TILE_WIDTH * stride, next = at - channel + (share + size - stride) * pitch;
+                    UNROLLED(i, TILE_WIDTH * stride * LANES / 16) fetch_ahead(in, next + channel * share + i * 16);
+                }
                 vec w[7];
                 UNROLLED(j, size) w[j] = load(taps + j * LANES);
                 UNROLLED(i, (TILE_WIDTH - 1) * stride + size) {
@@ -71,7 +79,8 @@ INLINE void depthwise_tiles(const Layer *l, const Stripe *stripe, long x, const 
                         const vec value = load(in + at);
                         UNROLLED(j, size) {
                             const int result = (i - j) / stride;
-                            if (i >= j && (i - j) % stride == 0 && result < TILE_WIDTH) ADD_PRODUCT(sums[result], value, w[j]);
+                            if (i >= j && (i - j) % stride == 0 && result < TILE_WIDTH)
+                                ADD_PRODUCT(sums[result], value, w[j]);
                         }
                     }
                     at += pitch;
@@ -80,14 +89,16 @@ INLINE void depthwise_tiles(const Layer *l, const Stripe *stripe, long x, const 
             }
             finish(&epilogue, sums, TILE_WIDTH, 1, channel, NULL, 0);
             float *out = stripe->out + ((y - stripe->y) * l->out.width + x) * pitch + channel;
-            UNROLLED(i, TILE_WIDTH) if (!at_edge || i < kept) store(out + i * pitch, sums[i]);
+            UNROLLED(i, TILE_WIDTH)
+                if (!at_edge || i < kept) store(out + i * pitch, sums[i]);
         }
 }
 
 INLINE void depthwise_rows(const Layer *l, const Stripe *stripe, const int size, const int stride) {
     for (long x = 0; x < l->out.width; x += TILE_WIDTH) {
         const long left = x * stride - l->step.left, right = left + (TILE_WIDTH - 1) * stride + size;
-        if (left < 0 || right > l->in.width || x + TILE_WIDTH > l->out.width) depthwise_tiles(l, stripe, x, size, stride, true);
+        if (left < 0 || right > l->in.width || x + TILE_WIDTH > l->out.width)
+            depthwise_tiles(l, stripe, x, size, stride, true);
         else depthwise_tiles(l, stripe, x, size, stride, false);
     }
 }

@@ -5,9 +5,7 @@
 
 #define A 0.625f
 #define B 1.5f
-#ifndef MAX_TILES
 #define MAX_TILES 32 /* at a time */
-#endif
 
 INLINE vec plus(vec x, float factor, vec y) { return multiply_add(all(factor), y, x); }
 
@@ -36,14 +34,15 @@ INLINE void gather(vec *m, const int apart) {
 
 static long tiles_across(const Layer *l) { return divide_up(l->out.width, 4); }
 
-/* The distance between the matrices of two points: an odd number of cache lines, so that they share no cache set. */
-static long slot_size(const Layer *l, long tiles) {
-    return (divide_up(tiles * MAX(l->in.pitch, l->out.pitch), 16) | 1) * 16;
-}
+/* A tile has a slot for each point, and one more. */
+static long slot_size(const Layer *l) { return MAX(l->in.pitch, l->out.pitch); }
 
-/* What a direct convolution needs, a pixel of zeros, and 37 slots. */
+/* An odd number of cache lines, so that the tiles' slots share no cache set. */
+static long tile_size(const Layer *l) { return (divide_up(37 * slot_size(l), 16) | 1) * 16; }
+
+/* What a direct convolution needs, a pixel of zeros, and the tiles. */
 long winograd_scratch(const Layer *l) {
-    return round_up(convolution_scratch(l), 16) + round_up(l->in.pitch, 16) + 37 * slot_size(l, MAX_TILES);
+    return round_up(convolution_scratch(l), 16) + round_up(l->in.pitch, 16) + MAX_TILES * tile_size(l);
 }
 
 long winograd_stripe(const Layer *l) { return 4 * MAX(1, MAX_TILES / tiles_across(l)); }
@@ -56,16 +55,23 @@ bool winograd_pays(const Layer *l) {
     return 36 * (MAX(tiles, 10) * weights + tiles * moves) < 9 * pixels * weights;
 }
 
+/* Over all its channels, a tile fetches the four pixels of the next one, which start `offset` floats past `start`. */
+INLINE void fetch_share(const float *start, long offset, long channel) {
+    UNROLLED(line, LANES / 4) fetch_ahead(start, offset + 4 * channel + 16 * line);
+}
+
 static void transform_input(const Layer *l, const Stripe *stripe, long y, long x, const float *zeros, float *factors,
                             long slot) {
     const long top = y - l->step.top, left = x - l->step.left, pitch = l->in.pitch;
     const float *pixels[36];
     for (int i = 0; i < 6; i++) {
         const float *row = top + i >= 0 && top + i < l->in.height ? input_row(l, stripe, top + i) : NULL;
-        UNROLLED(j, 6) pixels[i * 6 + j] = row && left + j >= 0 && left + j < l->in.width ? row + (left + j) * pitch : zeros;
+        UNROLLED(j, 6)
+            pixels[i * 6 + j] = row && left + j >= 0 && left + j < l->in.width ? row + (left + j) * pitch : zeros;
     }
     for (long channel = 0; channel < pitch; channel += LANES) {
         vec d[36];
+        UNROLLED(i, 6) fetch_share(pixels[i * 6 + 5], pitch, channel);
         UNROLLED(j, 6) {
             UNROLLED(i, 6) d[i * 6 + j] = load(pixels[i * 6 + j] + channel);
             spread(d + j, 6);
@@ -111,6 +117,9 @@ static void transform_output(const Layer *l, const Stripe *stripe, long y, long 
     for (long channel = stripe->from; channel < stripe->to; channel += LANES) {
         vec d[36];
         const float *from = products + channel;
+        UNROLLED(i, 4) fetch_share(out, i * line + 4 * pitch, channel);
+        if (addend)
+            UNROLLED(i, 4) fetch_share(addend, i * line + 4 * pitch, channel);
         UNROLLED(i, 6) {
             UNROLLED(j, 6) {
                 d[i * 6 + j] = load(from);
@@ -145,20 +154,26 @@ static void transform_output(const Layer *l, const Stripe *stripe, long y, long 
 
 void convolve_by_winograd(const Layer *l, const Stripe *stripe) {
     const long across = tiles_across(l), total = divide_up(stripe->end - stripe->y, 4) * across;
-    const long some = divide_up(total, divide_up(total, MAX_TILES)), slot = slot_size(l, some);
+    const long some = divide_up(total, divide_up(total, MAX_TILES)), slot = slot_size(l), tile = tile_size(l);
     const long in_pitch = l->in.pitch, pitch = l->out.pitch, matrix = l->step.channels * pitch;
     float *zeros = stripe->scratch + round_up(convolution_scratch(l), 16), *slots = zeros + round_up(in_pitch, 16);
     memset(zeros, 0, in_pitch * sizeof(float));
     const float *table[MAX_TILES];
-    for (long t = 0; t < some; t++) table[t] = slots + slot + t * in_pitch;
+    for (long t = 0; t < some; t++) table[t] = slots + slot + t * tile;
     for (long first = 0; first < total; first += some) {
         const long count = MIN(some, total - first);
         for (long t = 0; t < count; t++) {
             const long y = stripe->y + (first + t) / across * 4, x = (first + t) % across * 4;
-            transform_input(l, stripe, y, x, zeros, slots + slot + t * in_pitch, slot);
+            transform_input(l, stripe, y, x, zeros, slots + slot + t * tile, slot);
         }
-        Product p = {.pixels = table, .rows = count, .segments = 1, .length = l->step.channels,
-                     .columns = pitch, .from = stripe->from, .to = stripe->to, .pitch = pitch};
+        Product p = {.pixels = table,
+                     .rows = count,
+                     .segments = 1,
+                     .length = l->step.channels,
+                     .columns = pitch,
+                     .from = stripe->from,
+                     .to = stripe->to,
+                     .pitch = tile};
         for (int point = 0; point < 36; point++) { /* each product overwrites the factors of the one before */
             p.offset = point * slot, p.out = slots + point * slot, p.weights = l->winograd + point * matrix;
             p.next_weights = l->winograd + (point + 1) % 36 * matrix + p.from * p.length;
@@ -166,7 +181,7 @@ void convolve_by_winograd(const Layer *l, const Stripe *stripe) {
         }
         for (long t = 0; t < count; t++) {
             const long y = stripe->y + (first + t) / across * 4, x = (first + t) % across * 4;
-            transform_output(l, stripe, y, x, slots + t * pitch, slot);
+            transform_output(l, stripe, y, x, slots + t * tile, slot);
         }
     }
 }

@@ -22,7 +22,7 @@ def test_each_layer_is_taken_and_agrees(kernels, layer):
     taken = 0
     for case in each_case(lambda net: layer(net, net.conv(net.image())), kernels, 10):
         case.check()
-        taken += set(case.ops()) <= {"Chain", "Squeeze", "Unsqueeze", "Transpose"}
+        taken += set(case.ops()) <= {"Chain", "Squeeze", "Unsqueeze", "Transpose", "Gather"}
     assert taken >= 2
 
 
@@ -115,7 +115,7 @@ def perceptron(net):
     x = net.input(*net.pick((1,), (5,), (2, 7), (1, 300), (2, 3, 4)), net.pick(1, 5, 16, 257, 600))
     y = net.linear(nets.activation(net, net.linear(x, net.pick(3, 48, 100))), x.dims[-1]) + x
     y = g.op("LayerNormalization", y, net.weight(y.dims[-1]), axis=-1, epsilon=1e-3)
-    return g.op("Softmax", net.linear(y, net.pick(1, 7, 16, 333)), axis=-1)
+    return [g.op("Softmax", net.linear(y, net.pick(1, 7, 16, 333)), axis=-1), y @ net.weight(y.dims[-1])]
 
 
 @pytest.mark.parametrize("make", [one_dimensional, perceptron])
