@@ -1,26 +1,25 @@
 """Time modelio beside Paddle Inference, paddle2onnx with ONNX Runtime, and OpenVINO, taking turns in one run.
 
-Linux only. It needs the model corpus in ../shared, and makes an environment for each peer under build/peers.
+Linux only. It needs the model corpus in ../shared and the kernels built in place, and it makes an environment for
+each peer under build/peers. It prints the tables of docs/performance.md.
 """
 
 import argparse
-import collections
 import contextlib
+import functools
 import json
 import os
-import signal
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
-from report import draw_chart, print_tables
+import report
+from contenders import GPU_PEERS, KERNELS_OFF, OLDER, OPENVINO, OURS, PADDLE, PEERS, Worker, modelio_at, python_of
 
-HERE = Path(__file__).resolve().parent
-SHARED = HERE.parent.parent / "shared"
-TURN_SECONDS = 0.06  # a shared machine's speed changes within a second, so turns are short and many
+CHECKOUT = Path(__file__).resolve().parent.parent
+SHARED = CHECKOUT.parent / "shared"
 # label: suite, case, and the size to which the case's own image is tiled
 MODELS = {
     "PP-OCRv4 det": ("core", "ppocrv4_det", (1, 3, 640, 640)),
@@ -31,177 +30,175 @@ MODELS = {
     "PP-YOLOE s": ("zoo", "ppyoloe_s", None),
     "ERNIE": ("core", "ernie3_medium", None),
 }
-ENVIRONMENTS = {
-    "paddle2": ["paddlepaddle==2.6.2", "setuptools", "paddle2onnx==1.3.1"],
-    "paddle3": ["paddlepaddle==3.3.1", "setuptools"],
-    "onnxruntime": ["onnxruntime"],
-    "openvino": ["openvino"],
-}
-GPU_ENVIRONMENTS = {"paddle2": ["paddlepaddle-gpu==2.6.2", "setuptools", "paddle2onnx==1.3.1"]}
-# label: worker, environment (None is this one), form of the model
-CONTENDERS = {
-    "Paddle 2.6": ("paddle", "paddle2", "v2"),
-    "Paddle 3.3": ("paddle", "paddle3", "v3"),
-    "paddle2onnx": ("onnxruntime", "onnxruntime", "onnx"),
-    "OpenVINO": ("openvino", "openvino", "v2"),
-    "OpenVINO static": ("openvino-static", "openvino", "v2"),
-    "modelio": ("modelio", None, "v2"),
-}
-GPU_CONTENDERS = {
-    "Paddle 2.6": CONTENDERS["Paddle 2.6"],
-    "paddle2onnx": ("onnxruntime", None, "onnx"),
-    "modelio": CONTENDERS["modelio"],
-}
+DECODERS = {"Table decoder": ("zoo2", "sla_head", None), "Formula decoder": ("zoo2", "formula_decoder", None)}
 
 
-def python_of(name, args):
-    if name is None:
-        return Path(sys.executable)
-    on_gpu = args.device != "cpu" and name in GPU_ENVIRONMENTS
-    folder = args.peers / (f"{name}-gpu" if on_gpu else name)
-    if not (folder / "bin/python").exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        packages = (GPU_ENVIRONMENTS if on_gpu else ENVIRONMENTS)[name]
-        subprocess.run([folder / "bin/pip", "install", "-q", *packages], check=True)
-    return folder / "bin/python"
+@functools.cache
+def suite_folder(suite):
+    command = [sys.executable, SHARED / "conformance.py", "path", suite]
+    return Path(subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip())
 
 
-class Worker:
-    """A contender's process. It is stopped between its turns, so that spinning threads disturb nobody."""
+def recorded(folder, side):
+    with np.load(folder / "io.npz") as arrays:
+        return {key.removeprefix(f"s0.{side}."): arrays[key] for key in arrays if key.startswith(f"s0.{side}.")}
 
-    def __init__(self, command, cache):
-        began = time.perf_counter()
-        self.process = subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
-            env={**os.environ, "MODELIO_CACHE": str(cache)},
-        )
-        line = self.process.stdout.readline()
-        self.result = line and json.loads(line) | {"start_s": time.perf_counter() - began, "cpu_ms": [], "wall_ms": []}
 
-    def turn(self, seconds):
-        self.process.send_signal(signal.SIGCONT)
-        print(seconds, file=self.process.stdin, flush=True)
-        answer = json.loads(self.process.stdout.readline())
-        self.process.send_signal(signal.SIGSTOP)
-        self.result["cpu_ms"] += answer["cpu_ms"]
-        self.result["wall_ms"] += answer["wall_ms"]
-        self.result["peak_mb"] = answer["peak_mb"]
-
-    def close(self):
-        self.process.kill()
-        self.process.communicate()
+def case_folder(suite, case):
+    return next(folder for form in ("v2", "v3") if (folder := suite_folder(suite) / form / case).exists())
 
 
 def case_and_feeds(suite, case, size=None):
     """The folder of a model's suite, and the inputs that it is timed on."""
-    command = [sys.executable, SHARED / "conformance.py", "path", suite, "-k", case]
-    root = Path(subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip())
-    with np.load(root / "v2" / case / "io.npz") as arrays:
-        feeds = {key.removeprefix("s0.in."): arrays[key] for key in arrays if key.startswith("s0.in.")}
+    feeds = recorded(case_folder(suite, case), "in")
     if size:
         feeds = {name: x[np.ix_(*(np.arange(n) % m for n, m in zip(size, x.shape)))] for name, x in feeds.items()}
-    return root, feeds
+    return suite_folder(suite), feeds
 
 
-def prepare(label, scratch, args):
-    """Write the feeds and the peer's ONNX file; return the model in each form."""
-    (root, feeds), case = case_and_feeds(*MODELS[label]), MODELS[label][1]
-    np.savez(scratch / "feeds.npz", **feeds)
-    convert = [python_of("paddle2", args).with_name("paddle2onnx"), "--model_dir", root / "v2" / case]
-    convert += ["--model_filename", "model.pdmodel", "--params_filename", "model.pdiparams", "--opset_version", "17"]
-    subprocess.run([*convert, "--save_file", scratch / "peer.onnx"], capture_output=True, check=False)
-    return {
-        "v2": root / "v2" / case / "model.pdmodel",
-        "v3": root / "v3" / case / "model.json",
-        "onnx": scratch / "peer.onnx",
-    }
+class Model:
+    """A model in each form that a contender reads, with its feeds in a scratch folder."""
 
+    def __init__(self, suite, case, size, scratch, args):
+        self.scratch, self.args, self.folder = scratch, args, case_folder(suite, case)
+        root, self.feeds = case_and_feeds(suite, case, size)
+        np.savez(scratch / "feeds.npz", **self.feeds)
+        self.forms = {"v2": root / "v2" / case / "model.pdmodel", "v3": root / "v3" / case / "model.json"}
+        self.forms |= {"own": self.forms[self.folder.parent.name], "onnx": scratch / "peer.onnx"}
+        self.expected = None if size else list(recorded(self.folder, "out").values())
 
-def agrees(outputs_file, reference_file):
-    with np.load(outputs_file) as got, np.load(reference_file) as want:
-        return all(
-            got[key].shape == want[key].shape and np.allclose(got[key], want[key], 1e-3, 1e-3 * np.abs(want[key]).max())
-            for key in want
+    def convert_with_paddle2onnx(self):
+        command = [python_of("paddle2onnx", self.args.peers).with_name("paddle2onnx"), "--model_dir", self.folder]
+        command += ["--model_filename", "model.pdmodel", "--params_filename", "model.pdiparams"]
+        command += ["--opset_version", "17", "--save_file", self.forms["onnx"]]
+        subprocess.run(command, capture_output=True, check=False)
+
+    def start(self, label, contender, threads, cache):
+        files = [self.forms[contender.form], self.scratch / "feeds.npz", self.scratch / f"{label}.npz"]
+        return contextlib.closing(Worker(contender, [*files, threads, self.args.device], self.args.peers, cache))
+
+    def outputs(self, label):
+        with np.load(self.scratch / f"{label}.npz") as arrays:
+            return list(arrays.values())
+
+    def agrees(self, label):
+        """With real Paddle: what the corpus records or, on other inputs, what Paddle 2.6 has just given."""
+        got, expected = self.outputs(label), self.expected or self.outputs("Paddle 2.6")
+        return len(got) == len(expected) and all(
+            x.shape == want.shape and np.allclose(x, want, 1e-3, 1e-3 * np.abs(want).max(initial=0))
+            for x, want in zip(got, expected)
         )
 
 
-def commands(forms, threads, scratch, args):
-    found = {}
-    for label, (kind, environment, form) in (CONTENDERS if args.device == "cpu" else GPU_CONTENDERS).items():
-        files = [forms[form], scratch / "feeds.npz", scratch / f"{label}.npz"]
-        found[label] = [python_of(environment, args), HERE / "worker.py", kind, *files, str(threads), args.device]
-    return found
-
-
-def best_start(command, names, scratch, count):
-    """Starts of one contender follow each other, since memory that a virtual machine just freed is cheaper to get."""
-    figures = collections.defaultdict(list)
-    for _ in range(count):
-        with tempfile.TemporaryDirectory(dir=scratch) as cache:
-            for name in names:
-                with contextlib.closing(Worker(command, cache)) as worker:
-                    worker.turn(0)
-                for key in ("start_cpu_s", "start_s", "peak_mb"):
-                    figures[f"{name}_{key}"].append(worker.result[key])
-    return {key: min(values) for key, values in figures.items()}
-
-
-def latencies(contenders, scratch, args):
-    """Runs from several processes of each contender, because one process can be slow throughout."""
-    results = {}
-    for _ in range(args.passes):
-        with contextlib.ExitStack() as stack:
-            workers = {}
-            for label, command in contenders.items():
-                worker = stack.enter_context(contextlib.closing(Worker(command, scratch / "cache")))
-                if worker.result:
-                    worker.result = results.setdefault(label, worker.result)
-                    workers[label] = worker
-                    worker.turn(0)
-            for worker in list(workers.values()) * args.rounds:
-                worker.turn(TURN_SECONDS)
+def race(model, contenders, threads):
+    """Each contender's best run in each round. One CPU thread is timed in CPU time, which is disturbed less."""
+    clock = "cpu_ms" if threads == 1 and model.args.device == "cpu" else "wall_ms"
+    with contextlib.ExitStack() as stack:
+        workers = {
+            label: stack.enter_context(model.start(label, contender, threads, model.scratch / f"cache of {label}"))
+            for label, contender in contenders.items()
+        }
+        results = {label: started for label, worker in workers.items() if (started := worker.started())}
+        for label in results:
+            workers[label].turn(0)
+        for label, result in results.items():
+            result |= {"agrees": model.agrees(label), "rounds": []}
+        order = [label for label, result in results.items() if result["agrees"]]
+        for _ in range(model.args.rounds if len(order) > 1 else 0):
+            for label in order:
+                results[label]["rounds"].append(workers[label].turn()[clock])
+            order.reverse()
     return results
 
 
-def measure(forms, threads, scratch, args):
-    contenders = commands(forms, threads, scratch, args)
-    results = latencies(contenders, scratch, args)
-    for label, result in results.items():
-        result["agrees"] = agrees(scratch / f"{label}.npz", scratch / "Paddle 2.6.npz")
-        if threads == args.threads[0]:
-            names = ("cold", "warm") if label == "modelio" else ("cold",)
-            result |= best_start(contenders[label], names, scratch, args.starts)
-    return results
+def starts(model, label, contender):
+    """The best of some starts, with an empty cache and then, for modelio, with the one that this left."""
+    figures = {}
+    for _ in range(model.args.starts):
+        with tempfile.TemporaryDirectory(dir=model.scratch) as cache:
+            for kind in ("cold", "warm") if contender.loader == "modelio" else ("cold",):
+                with model.start(label, contender, 1, cache) as worker:
+                    if not (started := worker.started()):
+                        return None
+                    taken = {f"{kind}_s": started["start_cpu_s"], f"{kind}_mb": worker.turn(0)["peak_mb"]}
+                figures |= {key: min(value, figures.get(key, value)) for key, value in taken.items()}
+    return figures
+
+
+def versions_of_ours(args):
+    found = {OURS: modelio_at(CHECKOUT)}
+    if args.device == "cpu":
+        found[KERNELS_OFF] = modelio_at(CHECKOUT, ("MODELIO_KERNELS", "off"))
+    return found | ({OLDER: modelio_at(args.older)} if args.older else {})
+
+
+def measure_latency(model):
+    model.convert_with_paddle2onnx()
+    contenders = (PEERS if model.args.device == "cpu" else GPU_PEERS) | versions_of_ours(model.args)
+    return {threads: race(model, contenders, threads) for threads in model.args.threads}
+
+
+def measure_arithmetic(model):
+    from arithmetic import gflop, peak_gflops
+
+    return {"gflop": gflop(model.forms["own"], model.feeds, model.scratch), "peak": peak_gflops(model.scratch)}
+
+
+def measure_starts(model):
+    paddle = PADDLE if model.args.device == "cpu" else {"Paddle 2.6": GPU_PEERS["Paddle 2.6"]}
+    contenders = paddle | versions_of_ours(model.args)
+    return {label: figures for label, contender in contenders.items() if (figures := starts(model, label, contender))}
+
+
+def zoo():
+    return {folder.name: ("zoo", folder.name, None) for folder in sorted((suite_folder("zoo") / "v2").iterdir())}
+
+
+# part: its models, and what is measured of each
+PARTS = {
+    "latency": (MODELS.copy, measure_latency),
+    "arithmetic": (MODELS.copy, measure_arithmetic),
+    "starts": (MODELS.copy, measure_starts),
+    "zoo": (zoo, lambda model: race(model, OPENVINO | {OURS: modelio_at(CHECKOUT)}, 1)),
+    "decoders": (DECODERS.copy, lambda model: race(model, versions_of_ours(model.args), 1)),
+}
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="*", choices=PARTS, help="what to measure; by default all, or on CUDA two")
+    parser.add_argument("-k", default="", help="only models whose label contains this")
+    parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, len(os.sched_getaffinity(0))}))
+    parser.add_argument("--rounds", type=int, default=11, help="turns that each contender takes")
+    parser.add_argument("--starts", type=int, default=2, help="starts of each contender that are timed")
+    parser.add_argument("--older", type=Path, help="a checkout of an older modelio, to time as well")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--peers", type=Path, default=CHECKOUT / "build/peers", help="folder of environments")
+    parser.add_argument("--out", type=Path, default=CHECKOUT / "build/benchmark", help="for the chart and JSON")
+    args = parser.parse_args()
+    if args.parts is None:
+        args.parts = list(PARTS) if args.device == "cpu" else ["latency", "starts"]
+    return args
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-k", default="", help="only models whose label contains this")
-    parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, len(os.sched_getaffinity(0))}))
-    parser.add_argument("--passes", type=int, default=3, help="processes in which each contender's latency is taken")
-    parser.add_argument("--rounds", type=int, default=10, help="turns that each of those takes")
-    parser.add_argument("--starts", type=int, default=5, help="starts of each contender that are timed")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--peers", type=Path, default=HERE.parent / "build/peers", help="folder of environments")
-    parser.add_argument("--out", type=Path, default=HERE.parent / "build/benchmark", help="for the chart and JSON")
-    args = parser.parse_args()
-    results = {threads: {} for threads in args.threads}
-    for label in (label for label in MODELS if args.k in label):
-        with tempfile.TemporaryDirectory() as scratch:
-            forms = prepare(label, Path(scratch), args)
-            for threads in args.threads:
-                print(f"{label}, {threads} thread(s)", file=sys.stderr)
-                results[threads][label] = measure(forms, threads, Path(scratch), args)
+    """Each part's figures stay in --out until it is measured again, and the tables show all that are there."""
+    args = parse_arguments()
     args.out.mkdir(parents=True, exist_ok=True)
-    (args.out / "results.json").write_text(json.dumps(results))
-    print_tables(results, args.device)
-    draw_chart(results, args.device, args.out / "latency.svg")
-    right = [row.get("modelio", {}).get("agrees") for table in results.values() for row in table.values()]
-    return int(not all(right))
+    for part in args.parts:
+        models, measure = PARTS[part]
+        figures = {}
+        for label, case in models().items():
+            if args.k in label:
+                print(f"{part}: {label}", file=sys.stderr)
+                with tempfile.TemporaryDirectory() as scratch:
+                    figures[label] = measure(Model(*case, Path(scratch), args))
+        (args.out / f"{part}.json").write_text(json.dumps(figures))
+    results = {part: json.loads(path.read_text()) for part in PARTS if (path := args.out / f"{part}.json").exists()}
+    report.print_tables(results)
+    if "latency" in results:
+        report.draw_chart(results["latency"], args.out / "latency.svg")
+    return int(not report.ours_always_agreed(results))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,13 @@
-"""What each CPU rewrite gains: latency with it over latency without it, on one thread, taking turns in one process."""
+"""What each CPU rewrite gains: latency with it over latency without it, on one thread, taking turns in one process.
+
+Arguments name the rewrites; by default all. Those of the blocked layout are timed with our kernels off.
+"""
 
 import contextlib
 import math
+import os
 import statistics
+import sys
 import time
 from unittest import mock
 
@@ -13,7 +18,7 @@ from modelio.converters.onnx.rewrites.blocked import convolutions, winograd
 from modelio.converters.onnx.rewrites.engine import apply_patterns
 from modelio.converters.onnx.targets import cpu, passes
 
-TRIAL_SECONDS = 12
+TRIAL_SECONDS = 4
 DET, CLS, RESNET, YOLOE = (MODELS[label] for label in ("PP-OCRv4 det", "PP-OCR cls", "ResNet50", "PP-YOLOE s"))
 TRIALS = {
     "into_conv_before": DET,
@@ -25,6 +30,8 @@ TRIALS = {
     "mean_as_pooling": YOLOE,
     "softmax_without_transposes": YOLOE,
     "only_the_used_row": MODELS["ERNIE"],
+}
+BLOCKED_TRIALS = {
     "convolve": CLS,
     "fuse_activation": CLS,
     "fuse_hardswish": CLS,
@@ -64,17 +71,19 @@ def seconds(predictor, feeds):
 def gain(name, model, feeds):
     """The median over pairs of runs, and over new sessions, since where their memory lies shifts their speed."""
     ratios = []
-    for _ in range(3):
+    for _ in range(2):
         with_it = modelio.Predictor(model, "cpu", threads=1, cache=False)
         with without(name):
             without_it = modelio.Predictor(model, "cpu", threads=1, cache=False)
-        end = time.monotonic() + TRIAL_SECONDS / 3
+        end = time.monotonic() + TRIAL_SECONDS / 2
         while time.monotonic() < end:
             ratios.append(seconds(with_it, feeds) / seconds(without_it, feeds))
     return statistics.median(ratios)
 
 
 if __name__ == "__main__":
-    for name, (suite, case, *size) in TRIALS.items():
+    for name in sys.argv[1:] or TRIALS | BLOCKED_TRIALS:
+        suite, case, *size = (TRIALS | BLOCKED_TRIALS)[name]
+        os.environ["MODELIO_KERNELS"] = "off" if name in BLOCKED_TRIALS else ""
         root, feeds = case_and_feeds(suite, case, *size)
         print(f"{name:28} {case:14} {gain(name, root / 'v2' / case, feeds):.3f}", flush=True)

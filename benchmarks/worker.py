@@ -1,7 +1,7 @@
 """One contender on one model, in the contender's own environment: worker.py NAME MODEL FEEDS.npz OUT.npz THREADS DEVICE
 
-It prints a JSON line once it has its first result, then answers each number on standard input with the times
-of that many seconds of runs, so that compare.py can let contenders take turns.
+It prints a JSON line once it has its first result, then answers each number on standard input with the best time
+in that many seconds of runs, so that compare.py can let contenders take turns.
 """
 
 import functools
@@ -99,12 +99,14 @@ def main(name, model, feeds_file, outputs_file, threads, device):
     np.savez(outputs_file, *outputs)
     for line in sys.stdin:
         cpu_ms, wall_ms = [], []
-        while len(wall_ms) < 2 or sum(wall_ms) < float(line) * 1e3:
+        while not wall_ms or sum(wall_ms) < float(line) * 1e3:
             cpu, wall = time.process_time(), time.perf_counter()
             run(feeds)
             cpu_ms.append((time.process_time() - cpu) * 1e3)
             wall_ms.append((time.perf_counter() - wall) * 1e3)
-        print(json.dumps({"cpu_ms": cpu_ms, "wall_ms": wall_ms, "peak_mb": peak_mb()}), file=answers, flush=True)
+        print(
+            json.dumps({"cpu_ms": min(cpu_ms), "wall_ms": min(wall_ms), "peak_mb": peak_mb()}), file=answers, flush=True
+        )
 
 
 if __name__ == "__main__":
