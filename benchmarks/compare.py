@@ -68,7 +68,7 @@ class Model:
         self.expected = None if size else list(recorded(self.folder, "out").values())
 
     def convert_with_paddle2onnx(self):
-        command = [python_of("paddle2onnx", self.args.peers).with_name("paddle2onnx"), "--model_dir", self.folder]
+        command = [python_of("paddle2", self.args.peers).with_name("paddle2onnx"), "--model_dir", self.folder]
         command += ["--model_filename", "model.pdmodel", "--params_filename", "model.pdiparams"]
         command += ["--opset_version", "17", "--save_file", self.forms["onnx"]]
         subprocess.run(command, capture_output=True, check=False)

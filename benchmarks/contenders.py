@@ -13,10 +13,9 @@ from typing import NamedTuple
 HERE = Path(__file__).resolve().parent
 TURN_SECONDS = 0.05  # a shared machine's speed changes within a second, so turns are short and many
 ENVIRONMENTS = {
-    "paddle2": ["paddlepaddle==2.6.2", "setuptools"],
+    "paddle2": ["paddlepaddle==2.6.2", "setuptools", "paddle2onnx==1.3.1"],
     "paddle2-gpu": ["paddlepaddle-gpu==2.6.2", "setuptools"],
     "paddle3": ["paddlepaddle==3.3.1", "setuptools"],
-    "paddle2onnx": ["paddle2onnx==1.3.1", "packaging"],
     "onnxruntime": ["onnxruntime"],
     "openvino": ["openvino"],
 }

@@ -1,10 +1,9 @@
 """What each CPU rewrite gains: latency with it over latency without it, on one thread, taking turns in one process.
 
-Arguments name the rewrites; by default all. Those of the blocked layout are timed with our kernels off.
+Arguments name the rewrites; by default all. Those that serve ONNX Runtime's kernels are timed with our kernels off.
 """
 
 import contextlib
-import math
 import os
 import statistics
 import sys
@@ -14,7 +13,7 @@ from unittest import mock
 from compare import MODELS, case_and_feeds
 
 import modelio
-from modelio.converters.onnx.rewrites.blocked import convolutions, winograd
+from modelio.converters.onnx.rewrites.blocked import winograd
 from modelio.converters.onnx.rewrites.engine import apply_patterns
 from modelio.converters.onnx.targets import cpu, passes
 
@@ -23,15 +22,15 @@ DET, CLS, RESNET, YOLOE = (MODELS[label] for label in ("PP-OCRv4 det", "PP-OCR c
 TRIALS = {
     "into_conv_before": DET,
     "into_conv_after": MODELS["PP-OCRv4 rec"],
-    "as_one_normalization": ("zoo", "pp_hgnet_v2"),
     "gate_with_shortcut": DET,
     "transposed_as_pointwise": DET,
-    "convolve_before_upsampling": DET,
     "mean_as_pooling": YOLOE,
     "softmax_without_transposes": YOLOE,
     "only_the_used_row": MODELS["ERNIE"],
 }
-BLOCKED_TRIALS = {
+FALLBACK_TRIALS = {
+    "as_one_normalization": ("zoo", "pp_hgnet_v2"),
+    "convolve_before_upsampling": DET,
     "convolve": CLS,
     "fuse_activation": CLS,
     "fuse_hardswish": CLS,
@@ -42,9 +41,7 @@ BLOCKED_TRIALS = {
     "pool": CLS,
     "upsample": DET,
     "join_channels": ("zoo", "esrgan"),
-    "to_channels_last": ("zoo", "convnext"),
     "winograd": YOLOE,
-    "subsampling": RESNET,
 }
 
 
@@ -54,8 +51,6 @@ def without(name):
 
     if name == "winograd":
         return mock.patch.object(winograd, "pays", lambda *_: False)
-    if name == "subsampling":
-        return mock.patch.object(convolutions, "_SUBSAMPLING_PAYS", math.inf)
     patches = contextlib.ExitStack()
     for module in (passes, cpu):
         patches.enter_context(mock.patch.object(module, "apply_patterns", apply_others))
@@ -82,8 +77,8 @@ def gain(name, model, feeds):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or TRIALS | BLOCKED_TRIALS:
-        suite, case, *size = (TRIALS | BLOCKED_TRIALS)[name]
-        os.environ["MODELIO_KERNELS"] = "off" if name in BLOCKED_TRIALS else ""
+    for name in sys.argv[1:] or TRIALS | FALLBACK_TRIALS:
+        suite, case, *size = (TRIALS | FALLBACK_TRIALS)[name]
+        os.environ["MODELIO_KERNELS"] = "off" if name in FALLBACK_TRIALS else ""
         root, feeds = case_and_feeds(suite, case, *size)
         print(f"{name:28} {case:14} {gain(name, root / 'v2' / case, feeds):.3f}", flush=True)

@@ -15,7 +15,6 @@ from modelio.converters.onnx.targets import Target
 _PATTERNS: Patterns = [
     (affine.AFFINE_OPS, affine.as_one_normalization),
     ("ConvTranspose", convnets.transposed_as_pointwise),
-    ("Conv", upsampling.convolve_before_upsampling),
     ("ReduceMean", convnets.mean_as_pooling),
     ("Softmax", convnets.softmax_without_transposes),
 ]
@@ -23,5 +22,7 @@ _PATTERNS: Patterns = [
 
 def finish(lowered: Lowered, target: Target) -> None:
     apply_patterns(lowered.graph, _PATTERNS)
+    if not target.lanes:  # our kernels' Winograd saves more on the larger map
+        apply_patterns(lowered.graph, [("Conv", upsampling.convolve_before_upsampling)])
     if target.block:
         apply_patterns(lowered.graph, blocked.patterns(target.block, target.winograd), rounds=1)

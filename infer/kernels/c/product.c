@@ -7,6 +7,8 @@
 #define PASS_DEPTH 384
 #define LEFT_FLOATS 65536 /* of the left operand that stay in the second-level cache */
 #define UNROLL 4
+#define FEW_ROWS 2
+#define AHEAD 1024 /* floats */
 
 /* One pass over one panel. */
 typedef struct {
@@ -70,7 +72,7 @@ INLINE void tiles(const Pass *pass, Ahead *fetching, long first, long count, con
                 UNROLLED(n, 3) weights = accumulate(sums, pixel, k + n, weights, rows, vectors);
                 continue;
             }
-            if (rows * vectors >= 6)
+            if (rows > FEW_ROWS)
                 for (; k + UNROLL <= end; k += UNROLL) {
                     UNROLLED(n, 2) {
                         __builtin_prefetch((const void *)ahead.at[n], 0, 2);
@@ -78,7 +80,11 @@ INLINE void tiles(const Pass *pass, Ahead *fetching, long first, long count, con
                     }
                     UNROLLED(n, UNROLL) weights = accumulate(sums, pixel, k + n, weights, rows, vectors);
                 }
-            for (; k != end; k++) weights = accumulate(sums, pixel, k, weights, rows, vectors);
+            for (; k != end; k++) {
+                if (rows <= FEW_ROWS) /* the weights pass so quickly that they are fetched from just ahead */
+                    UNROLLED(line, (vectors * LANES + 15) / 16) fetch_ahead(weights, AHEAD + line * 16);
+                weights = accumulate(sums, pixel, k, weights, rows, vectors);
+            }
         } while (++segment != pass->end_segment);
 
         if (!pass->is_first)

@@ -1,4 +1,4 @@
-"""Convolutional networks in ONNX Runtime's channel-blocked layout, for x86 processors.
+"""Convolutional networks in ONNX Runtime's channel-blocked layout, for x86 processors without our kernels.
 
 ONNX Runtime would choose that layout itself, but leaves it around every channel gate, and copies all weights at each
 start. Here a pattern's result is a plain view of a blocked tensor; the next pattern looks through that view, and the
@@ -24,7 +24,6 @@ _PATTERNS = [
     ("MaxPool AveragePool GlobalMaxPool GlobalAveragePool", spatial.pool),
     ("Resize", spatial.upsample),
     ("Concat", spatial.join_channels),
-    ("Transpose", spatial.to_channels_last),
 ]
 
 

@@ -22,7 +22,6 @@ from modelio.converters.onnx.rewrites.engine import View, operands
 
 ACTIVATIONS = "Relu Sigmoid Tanh LeakyRelu HardSigmoid Clip"
 _SETTINGS = {"LeakyRelu": {"alpha": 0.01}, "HardSigmoid": {"alpha": 0.2, "beta": 0.5}}
-_SUBSAMPLING_PAYS = 256  # filters
 
 
 def convolve(layout: Layout, node: Node, view: View) -> Tensor | None:
@@ -51,16 +50,7 @@ def convolve(layout: Layout, node: Node, view: View) -> Tensor | None:
         attrs["group"] = layout.padded(count)
     elif not stays_plain and layout.winograd and winograd.pays(data, filters, attrs):
         return layout.plain(Blocked(winograd.convolve(layout, data, filters, bias, attrs, shape), count, extents))
-    elif not stays_plain and kernel == [1, 1] and count >= _SUBSAMPLING_PAYS and affine.is_unpadded(node):
-        data = _subsampled(data, attrs, shape)
     return layout.plain(Blocked(blocked_op("Conv", [data, filters, bias], shape, **attrs), count, extents))
-
-
-def _subsampled(data: Tensor, attrs: dict[str, Any], shape: tuple[int | None, ...]) -> Tensor:
-    """Take the stride out of `attrs`. With one, the 1x1 kernel works a row at a time, at half its speed."""
-    if set(strides := attrs.pop("strides", (1, 1))) == {1}:
-        return data
-    return blocked_op("AveragePool", [data], (*data.dims[:2], *shape[2:]), kernel_shape=[1, 1], strides=strides)
 
 
 def scale_channels(layout: Layout, node: Node, _view: View) -> Tensor | None:

@@ -51,12 +51,3 @@ def join_channels(layout: Layout, node: Node, _view: View) -> Tensor | None:
         return None
     data = g.concat([part.data for part in parts], 1)
     return layout.plain(Blocked(data, sum(part.channels for part in parts), parts[0].extents))
-
-
-def to_channels_last(layout: Layout, node: Node, _view: View) -> Tensor | None:
-    x = layout.behind(node.inputs[0])
-    if not x or list(node.attrs.get("perm", ())) != [0, 2, 3, 1]:
-        return None
-    batch, _, height, width = x.data.dims
-    sizes = (batch, height, width, x.channels)
-    return blocked_op("ReorderOutput", [x.data], sizes, channels=x.channels, channels_last=1)

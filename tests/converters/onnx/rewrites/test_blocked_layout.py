@@ -175,20 +175,12 @@ def test_joining_channels(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_channels_last_needs_no_transposes(seed):
+def test_a_channels_last_input_needs_no_transpose(seed):
     def make(net):
         x = g.transpose(net.input(2, 5, 6, net.pick(16, 20, 32), dynamic=(0, 1, 2)), [0, 3, 1, 2])
-        return g.transpose(net.conv(x, net.pick(5, 16, 33), kernel=1, pad=0), [0, 2, 3, 1])
+        return net.conv(x, net.pick(5, 16, 33), kernel=1, pad=0)
 
     assert ops(blocked(make, seed)) == ["Conv"]
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_a_strided_pointwise_convolution_subsamples_first(seed):
-    def make(net):
-        return g.op("Conv", picture(net, 32), net.weight(256, 32, 1, 1), strides=[net.pick(2, 3), net.pick(1, 2)])
-
-    assert ops(blocked(make, seed)) == ["AveragePool", "Conv"]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
