@@ -16,7 +16,11 @@
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
+#if defined(EMULATE_16_LANES) || defined(__SANITIZE_ADDRESS__) /* builds for tests, which would take minutes */
+#define UNROLLED(i, count) for (int i = 0; i < (count); i++)
+#else
 #define UNROLLED(i, count) _Pragma("GCC unroll 32") for (int i = 0; i < (count); i++)
+#endif
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
