@@ -20,7 +20,7 @@ class _Route(NamedTuple):
     source: Tensor
     axes: tuple[int, ...]
     picked_axis: int = _NO_AXIS
-    index: int = 0
+    picked: int = 0
     factor: float = 1.0
 
     def is_readable(self) -> bool:
@@ -54,7 +54,7 @@ def _one_step_back(route: _Route) -> _Route | None:
         if index is None or index.ndim or index < 0:
             return None
         axes = tuple(axis if axis < picked else axis + 1 for axis in route.axes)
-        return route._replace(source=x, axes=axes, picked_axis=picked, index=int(index))
+        return route._replace(source=x, axes=axes, picked_axis=picked, picked=int(index))
     return None
 
 
@@ -97,7 +97,7 @@ def fuse_attention(lanes: int, node: Node, view: View) -> Tensor | None:
         _route_to(values, (0, 1, 2, 3), may_scale=False),
     ]
     attrs = {
-        "routes": [int(number) for route in routes for number in (*route.axes, route.picked_axis, route.index)],
+        "routes": [int(number) for route in routes for number in (*route.axes, route.picked_axis, route.picked)],
         "settings": [found[1] * routes[0].factor * routes[1].factor],
         "mask": len(masks),
         "origins": origin_lines([found[0].origin]),

@@ -1,5 +1,8 @@
 """What the pass must leave to ONNX Runtime, and what C must refuse as it runs."""
 
+import mmap
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -100,3 +103,20 @@ def test_more_layers_than_one_chain_holds(kernels):
     case = Case(make, 0, kernels.lanes)
     assert case.ops() == ["Chain"] * 3
     case.check()
+
+
+def test_workspaces_are_given_back(kernels):
+    """Each run touches 4 MB between its two products."""
+    if "sanitized" in kernels.name:
+        pytest.skip("AddressSanitizer holds on to freed memory")
+
+    def resident_mb():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 2**20
+
+    run = Case(lambda net: net.linear(net.linear(net.input(40, 6), 26_000), 2), 0, kernels.lanes).runner()
+    for _ in range(3):
+        run()
+    before = resident_mb()
+    for _ in range(10):
+        run()
+    assert resident_mb() - before < 12
