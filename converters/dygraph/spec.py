@@ -147,10 +147,6 @@ class Signature:
         keywords = {keyword: items[index] for keyword, index in self.binding.keywords.items()}
         return function(*(items[index] for index in self.binding.positional), **keywords)
 
-    def arguments(self, values: Sequence[Any]) -> list[Any]:
-        """The arguments of a call that has no keywords."""
-        return self.call(lambda *arguments: list(arguments), values)
-
     def examples(self, examples: Any) -> list[list[np.ndarray]]:
         """Check the user's examples: a list of them or just one, each an array, a tuple or a dict by name."""
         if examples is None:

@@ -1,4 +1,4 @@
-"""Hooks for Paddle's converter at work: they see the code that it does not reach, or reads otherwise than Python."""
+"""Hooks for Paddle's converter at work, at the code that it does not reach, or reads otherwise than Python."""
 
 from __future__ import annotations
 
@@ -34,6 +34,7 @@ class ConversionHooks:
         self.depth = 0  # of the graph's branches and loops around the op that is being built
         self.stopped_loop: list[Place] = []  # the lines in a Python loop whose condition became a tensor
         self._casts: dict[int, tuple[object, Place | None]] = {}  # what `bool()` gave, by id, and where
+        self._shadowed: list[tuple[Any, str]] = []  # the buffers that an attribute hides
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
@@ -47,8 +48,13 @@ class ConversionHooks:
             patched(convert_operators, "_run_py_while", self._python_loop_hook),
             patched(dy2static, "AsDtype", self._cast_hook),
             patched(dy2static, "Ld", self._load_hook),
+            patched(paddle.nn.Layer, "__setattr__", self._attribute_hook),
         ):
-            yield
+            try:
+                yield
+            finally:
+                for layer, name in self._shadowed:
+                    vars(layer).pop(name, None)
 
     def _report(self, kind: str, place: Place | None, message: str, *, quiet: bool = False) -> None:
         self.suspects.append(Suspect(kind, place, message, quiet=quiet))
@@ -128,6 +134,21 @@ class ConversionHooks:
     def _lines_of(self, code: CodeType) -> list[Place]:
         numbers = {line for inner in source.nested_code(code) for _, _, line in inner.co_lines() if line}
         return sorted(filter(None, (self.lines.exactly(Place(code.co_filename, line)) for line in numbers)))
+
+    def _attribute_hook(self, original: Callable[[Any, str, Any], None]) -> Callable[[Any, str, Any], None]:
+        """A tensor that an earlier call left in an attribute is a buffer, and Paddle would copy into it, not rebind."""
+
+        def set_attribute(layer: Any, name: str, value: Any) -> None:
+            members = vars(layer)
+            if name in members.get("_non_persistable_buffer_names_set", ()) and name in members["_buffers"]:
+                was_shadowed = members.pop(name, None) is not None
+                if is_graph_value(value) and (was_shadowed or not self.depth):
+                    members[name] = value
+                    self._shadowed.append((layer, name))
+                    return
+            original(layer, name, value)
+
+        return set_attribute
 
     def _cast_hook(self, original: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
         def cast(value: Any, dtype: str) -> Any:

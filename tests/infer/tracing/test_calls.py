@@ -145,6 +145,17 @@ def test_results_are_named_by_their_fields(function, factors):
     np.testing.assert_allclose(program(A), [A * factor for factor in factors.values()])
 
 
+def test_a_tensor_that_an_earlier_call_left_in_an_attribute_is_not_saved():
+    class Keeper(nn.Layer):
+        def forward(self, x):
+            self.hidden = x * 2
+            return self.hidden + x
+
+    layer = Keeper()
+    eager(layer, rows(5, 9.0))
+    np.testing.assert_allclose(modelio.to_static(layer, [X])(A), A * 3, rtol=1e-6)
+
+
 def test_an_input_plus_a_constant():
     def shifted(x, position):
         return x - 0.5, position + 1
