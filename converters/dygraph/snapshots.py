@@ -47,7 +47,7 @@ class Snapshots:
 
     def attributes_on(self, path: str, roots: Mapping[str, Any]) -> list[tuple[object, str]]:
         """The attributes that a path goes through, each with its owner."""
-        attributes = []
+        attributes: list[tuple[object, str]] = []
         choices, owner = list(roots.items()), None
         while step := next((choice for choice in choices if _starts_with(path, choice[0])), None):
             text, value = step

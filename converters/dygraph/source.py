@@ -74,7 +74,7 @@ def is_user_file(file: str) -> bool:
     folders = [package / "converters", package / "infer"]
     folders += [Path(sys.modules[name].__file__ or "").parent for name in ("paddle", "numpy") if name in sys.modules]
     is_library = Path(file).name == "decorator.py" or any(map(Path(file).is_relative_to, folders))
-    return may_be_user_file(file) and not file.startswith("<") and not is_library
+    return may_be_user_file(file) and not file.startswith("<decorator") and not is_library
 
 
 def user_frame(frame: FrameType | None = None) -> FrameType | None:

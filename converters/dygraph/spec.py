@@ -126,7 +126,7 @@ class Signature:
             seen[item] += 1
             plain.append(name or default)
             keyed.append(name or nesting.key_name(route) or default)
-        names = []
+        names: list[str] = []
         for route, old, new in zip(self._routes, plain, keyed):
             if new != old and (keyed.count(new) > 1 or new in plain):
                 new = f"{self.binding.parameters[int(route[0])]}_{new}"

@@ -203,14 +203,18 @@ class Proof:
             if not run.noisy:
                 failure.divergence = divergence.find(self.subject, run, self.schedule, raises=True)
             return
+        if any(suspect.kind in blame.UNREPEATABLE for suspect in self.suspects):
+            failure.is_repeatable = self._is_repeatable(run)
+        if failure.is_repeatable and not run.noisy and not self.subject.is_numpy:
+            failure.was_followed = True
+            failure.divergence = divergence.find(self.subject, run, self.schedule, raises=False)
+
+    def _is_repeatable(self, run: Run) -> bool:
         self.schedule.stage("running a fresh model on the input that fails")
         (again,) = self.schedule.run(functools.partial(study.rerun, self.subject, [run.inputs]))
         fresh = again.rehearsals[0]  # the model's very first call
         pairs = [pair for index, pair in enumerate(zip(run.outputs, fresh.outputs)) if index not in run.noisy]
-        failure.is_repeatable = all(old is None or compare.is_close(old, new, 1e-5) for old, new in pairs)
-        if failure.is_repeatable and not run.noisy and not self.subject.is_numpy:
-            failure.was_followed = True
-            failure.divergence = divergence.find(self.subject, run, self.schedule, raises=False)
+        return all(old is None or compare.is_close(old, new, 1e-5) for old, new in pairs)
 
     def _judge_runtimes(self, failure: Failure) -> None:
         """Paddle's executor is right and modelio is not. A hazard, such as a dtype that varies, may be why."""

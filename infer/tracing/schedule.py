@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import sys
 import time
 from collections.abc import Callable
@@ -23,7 +22,7 @@ _LOG_INTERVAL = 10.0
 
 class Schedule:
     def __init__(self, limit: float, can_fork: bool, shows_progress: bool) -> None:
-        if not isinstance(limit, numbers.Real) or not limit > 0:
+        if not isinstance(limit, int | float) or not limit > 0:
             raise ModelioError(f"time_limit is a positive number of seconds, not {limit!r}")
         self.limit = limit
         self._start = time.monotonic()
