@@ -21,10 +21,14 @@ _FIXED_RANKS = REDUCTIONS | frozenset("slice strided_slice expand tile pad set_v
 
 
 _BROKEN_IN_PIR = frozenset(
-    "dequantize_linear quantize_linear index_put legacy_matmul moving_average_abs_max_scale".split()
+    """
+    dequantize_linear quantize_linear index_put legacy_matmul moving_average_abs_max_scale fake_quantize_range_abs_max
+    fake_quantize_moving_average_abs_max
+    """.split()
 )
-# Before 3.0 the first drops a value at its threshold, the second rounds otherwise, and the third needs a GPU.
-_OTHER_IN_LEGACY = frozenset("hardshrink weight_quantize fused_rms_norm_quant".split())
+# Before 3.0 the first drops a value at its threshold, the second rounds otherwise, the third needs a GPU,
+# and the last has another value at 0.
+_OTHER_IN_LEGACY = frozenset("hardshrink weight_quantize fused_rms_norm_quant digamma".split())
 
 
 def _numbers(op: Op, name: str) -> list[int]:
@@ -88,6 +92,14 @@ def in_legacy(op: Op, needed: Collection[Value], generation: int) -> bool:
         return True
     if op.type == "batch_norm" and any(value is not op.outputs["out"] for value in results):  # it updates in place
         return True
+    if op.type == "nextafter" and (data[0].shape != data[1].shape or -1 in (data[0].shape or ())):  # no broadcasting
+        return True
+    if op.type in ("p_norm", "frobenius_norm", "logsumexp") and data[0].shape == ():
+        return True
+    if op.type.endswith("_interp") and any(dtypes.nearest_float32(n) != n for n in op.attrs["scale"]):
+        return True
+    if op.type == "einsum" and _stretches(op.attrs["equation"], data):
+        return True
     if op.type == "lu" and any(value.shape == () for value in results):
         return True
     if op.type in _FIXED_RANKS and any(len(value.shape or ()) > 6 for value in data + results):
@@ -101,6 +113,17 @@ def in_legacy(op: Op, needed: Collection[Value], generation: int) -> bool:
     if op.type.startswith("repeat_interleave") and op.attrs["axis"] < 0:  # it never returns
         return True
     return generation == 1 and _in_first(op, data, results)
+
+
+def _stretches(equation: str, operands: list[Value]) -> bool:
+    """Whether an einsum has a label with length 1 in one operand, and perhaps more in another."""
+    lengths: dict[str, set[int]] = {}
+    for labels, value in zip(equation.replace(" ", "").partition("->")[0].split(","), operands):
+        before, _, after = labels.partition("...")
+        shape = value.shape or ()
+        for label, length in (*zip(before, shape), *zip(after[::-1], shape[::-1])):
+            lengths.setdefault(label, set()).add(length)
+    return any(1 in found and len(found) > 1 for found in lengths.values())
 
 
 def _in_first(op: Op, data: list[Value], results: list[Value]) -> bool:

@@ -12,13 +12,12 @@ from modelio.converters.onnx.ir.graph import Complex, Graph, Node, Tensor
 from modelio.converters.onnx.library import arrays, lod
 from modelio.converters.onnx.lowering.lower import Lowering
 from modelio.converters.retarget import paddle_ops as pd
-from modelio.converters.retarget.primitives.indexing import from_front
+from modelio.converters.retarget import since_3
 from modelio.errors import UnsupportedError
 from modelio.model import dtypes
 from modelio.signatures import canonical_signature
 
 _VIEWS = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
-_ALONG_AN_AXIS = ("take_along_axis", "put_along_axis")  # before 3.0, a negative index reaches into another row
 _COMPLEX = {"float32": "complex64", "float64": "complex128"}
 
 
@@ -105,11 +104,9 @@ class NativeLowering(Lowering):
 
     def _keep(self, op: Op, operands: pd.Slots, results: pd.Slots) -> dict[str, Any] | None:
         """The op's results, if the target has the op."""
-        if op.type in _ALONG_AN_AXIS and self.canonical.generation > 2 >= pd.generation():
-            operands = {
-                **operands,
-                "indices": from_front(operands["indices"], g.dim(operands["arr"], op.attrs["axis"])),
-            }
+        is_older = self.canonical.generation > 2 >= pd.generation()
+        if is_older:
+            operands = since_3.with_indices_from_front(op, operands)
         new = pd.mapped(results, lambda x: Tensor(_dtype(x), _part(x).shape))
         read = [name for name in new if any(value in self.readers for value in pd.flat({name: op.outputs.get(name)}))]
         reads_lod = _reads_lod(pd.flat(operands), pd.flat({name: results[name] for name in read}))
@@ -117,7 +114,8 @@ class NativeLowering(Lowering):
         if not pd.place(op.type, packed, op.attrs, new, pd.flat({name: new[name] for name in read})):
             return None
         models = dict(zip(pd.flat(new), pd.flat(results)))
-        return pd.mapped(new, lambda x: self._like(x, models[x]))
+        kept = pd.mapped(new, lambda x: self._like(x, models[x]))
+        return since_3.with_nan_kept(op, operands, kept) if is_older else kept
 
     def _like(self, x: Tensor, model: Tensor | Complex) -> Tensor | Complex:
         """Give a kept op's result all that its rule found out."""

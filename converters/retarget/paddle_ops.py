@@ -23,7 +23,7 @@ COMPARISONS = frozenset("equal not_equal less_than less_equal greater_than great
 ON_ARRAYS = frozenset("create_array array_write array_read array_length array_to_tensor".split())
 _ONE_SIDED = COMPARISONS | {"elementwise_pow", "remainder", "trunc_divide"}
 _TAKE_INT64 = ("arange", "array_read", "array_write")  # other ops of 1.x want int32 settings
-_INT32_COUNTS = (("linspace", "number"), ("logspace", "num"))
+_INT32_OPERANDS = (("linspace", "number"), ("logspace", "num"), ("unpool", "indices"), ("unpool3d", "indices"))
 _INT32_MAX = 2**31 - 1
 _AXIS_FROM_FRONT = ("split", "split_with_num", "gather")  # their kernels misread a negative axis
 _INDEX_OPERANDS = ("index", "indices", "condition", "out_size", "boxes_num")
@@ -157,7 +157,7 @@ def _operand_forms(op_type: str, operands: Slots) -> Iterator[dict[str, Any]]:
                 form[name] = g.const(slot.const)
             else:
                 form[name] = _as_int32(slot, name) if era == 1 and op_type not in _TAKE_INT64 else slot
-        elif slot and era < 3 and (op_type, name) in _INT32_COUNTS:
+        elif slot and era < 3 and (op_type, name) in _INT32_OPERANDS:
             form[name] = g.cast(slot, "int32")
         elif slot and name in ("out_size", "size_tensor"):
             form |= mapped({name: slot}, lambda x: g.cast(g.reshape(x, [-1]), "int32"))

@@ -6,6 +6,7 @@ from functools import partial
 
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import Tensor
+from modelio.converters.onnx.rewrites.engine import operands
 from modelio.converters.retarget import paddle_ops as pd
 from modelio.converters.retarget.primitives import primitive
 from modelio.converters.retarget.primitives.shapes import constant_ints
@@ -118,8 +119,14 @@ def nonzero(x: Tensor) -> Tensor:
     return g.transpose(pd.op("nonzero", condition=g.cast(x, "bool")), [1, 0])
 
 
-def _reduce(x: Tensor, axes: Tensor | None = None, keepdims: int = 1, *, name: str) -> Tensor:
+def _reduce(
+    x: Tensor, axes: Tensor | None = None, keepdims: int = 1, noop_with_empty_axes: int = 0, *, name: str
+) -> Tensor:
+    if axes and axes.const is None and name == "sum" and keepdims and noop_with_empty_axes:
+        return _sum_over_computed_axes(x, axes)
     listed = constant_ints(axes) if axes else []
+    if noop_with_empty_axes and not listed:
+        return x
     if listed and len(x.shape or ()) > (4 if pd.generation() == 1 else 6):  # their kernels stop at that rank
         for axis in sorted((axis % x.rank for axis in listed), reverse=True):
             before, (length, *after) = g.dims(x)[:axis], g.dims(x)[axis:]
@@ -129,6 +136,30 @@ def _reduce(x: Tensor, axes: Tensor | None = None, keepdims: int = 1, *, name: s
     more: dict[str, dict[str, object]]
     more = {"sum": {"dtype": x.dtype if x.dtype == "int32" else None}, "prod": {"reduce_all": not listed}}
     return g.cast(pd.op(name, x=x, axis=listed, keepdim=bool(keepdims), **more.get(name, {})), x.dtype)
+
+
+def _sum_over_computed_axes(x: Tensor, axes: Tensor) -> Tensor:
+    """Each axis is split in two, of which one has length 1, and the first of the two is summed."""
+    marks = _listed_axes(x, axes)
+    for axis in range(x.rank):
+        sizes = g.dims(x)
+        if sizes[axis] == 1:
+            continue
+        is_summed = g.gather(marks, axis)
+        summed, kept = g.where(is_summed, g.scalar(sizes[axis]), 1), g.where(is_summed, 1, g.scalar(sizes[axis]))
+        rows = g.reshape(x, [g.product(sizes[:axis]), summed, kept, g.product(sizes[axis + 1 :])])
+        x = g.reshape(g.reduce("Sum", rows, 1), [*sizes[:axis], kept, *sizes[axis + 1 :]])
+    return x
+
+
+def _listed_axes(x: Tensor, axes: Tensor) -> Tensor:
+    """For each axis, whether it is listed. A gradient finds its list as the true places of such a vector."""
+    source = axes
+    while source.node and source.node.op in ("Reshape", "Squeeze", "Gather", "Identity"):
+        source = operands(source.node)[0]
+    if not source.node or source.node.op != "NonZero" or (marks := operands(source.node)[0]).shape != (x.rank,):
+        g.refuse("its axes are not known before the run")
+    return g.cast(marks, "bool")
 
 
 for _name in ("Sum", "Mean", "Max", "Min", "Prod"):
@@ -183,7 +214,7 @@ def top_k(x: Tensor, k: Tensor, axis: int = -1, largest: int = 1, sorted: int = 
         previous = g.gather(values, g.maximum(g.arange(count) - 1, 0), axis)
         differs = (values < previous) | (values > previous)
         keys = g.cumsum(g.cast(differs, "int64"), axis) * count + order
-        found = [values, pd.op("argsort", x=keys, axis=axis) % count]
+        found = [values, pd.op("argsort", x=keys, axis=axis) % g.maximum(g.scalar(count), 1)]
     return [g.narrow(part, axis, 0, g.entries(k)[0]) for part in found]
 
 

@@ -14,6 +14,7 @@ _INTERPOLATIONS = [f"{kind}_interp" for kind in ("linear", "bilinear", "bicubic"
 
 # Canonical op -> the legacy ops to try first.
 ALSO = {
+    "full_like": ["fill_any_like"],
     "tril": ["tril_triu"],
     "triu": ["tril_triu"],
     "split_with_num": ["split"],
@@ -68,7 +69,9 @@ def attributes(op: Op, type: str, desc: OpDesc) -> dict[str, Any]:
     """Legacy attributes that follow from the op, but that no canonical argument holds."""
     if type.startswith("reduce_"):
         is_whole = not desc.attrs["dim"].value or op.attrs.get("reduce_all", False)
-        found = {"reduce_all": True, "dim": [0]} if is_whole else {}
+        # amax and amin go by their axes alone.
+        axes = range(len(op.operands()[0].shape or (1,))) if op.type in ("amax", "amin") else [0]
+        found = {"reduce_all": True, "dim": list(axes)} if is_whole else {}
         return found | ({"in_dtype": dtypes.TO_DESC[op.operands()[0].dtype or ""]} if op.attrs.get("dtype") else {})
     if type in ("slice", "strided_slice"):
         return {"infer_flags": [1 if len(desc.inputs) == 1 else -1] * len(op.attrs["axes"])}
