@@ -112,14 +112,16 @@ def main():
         for case in filter(is_straight, cases):
             path = args.keep / f"{case.name.replace('/', '_')}.onnx" if args.keep else Path(folder, "m.onnx")
             rows.append(row := measure(case, path, args.runtimes))
-            row["paddle2onnx"] = peer.get(case.name, {}).get(str(row["opset"]))
+            if counts := peer.get(case.name):  # it may need a later opset than we do
+                opset = export(case, next(case.samples())[0], path, min(map(int, counts)))
+                row["beside"] = {"opset": opset, "modelio": len(onnx.load(path).graph.node)}
+                row["beside"]["paddle2onnx"] = counts.get(str(opset))
             print(case.name, json.dumps(row), flush=True)
     right = [row for row in rows if all(row[runtime] == "ok" for runtime in args.runtimes)]
     print(f"{len(right)} of {len(rows)} give the recorded results in {' and '.join(args.runtimes)}")
-    compared = [row for row in rows if row["paddle2onnx"]]
-    print(
-        f"{sum(row['nodes'] > row['paddle2onnx'] for row in compared)} of {len(compared)} have more nodes than the peer"
-    )
+    compared = [row["beside"] for row in rows if row.get("beside", {}).get("paddle2onnx")]
+    larger = [pair for pair in compared if pair["modelio"] > pair["paddle2onnx"]]
+    print(f"{len(larger)} of {len(compared)} have more nodes than paddle2onnx's export at the same opset")
 
 
 if __name__ == "__main__":
