@@ -19,6 +19,7 @@ OWN_DOMAIN = "modelio"  # Guard, Check and Exact, which each target expands in i
 BLOCKED_DOMAIN = "com.microsoft.nchwc"  # ONNX Runtime's kernels for its channel-blocked layout
 ON_CPU = "on_cpu"  # ends the name of a node with `on_cpu`
 VERDICT = "modelio.verdict"  # the output that says which check failed, where a target defers checks
+BLOCK_OPS = frozenset(("If", "Loop", "While"))  # the only ones with subgraphs; While is Paddle's, for `retarget`
 _RANDOM_OPS = frozenset(
     "RandomUniform RandomUniformLike RandomNormal RandomNormalLike Bernoulli Multinomial Dropout".split()
 )
@@ -157,12 +158,16 @@ class Node:
         return self.op in _RANDOM_OPS
 
     def subgraphs(self) -> list[Graph]:
+        if self.op not in BLOCK_OPS:
+            return []
         return [value for value in self.attrs.values() if isinstance(value, Graph)]
 
     def reads(self) -> list[Tensor]:
         """Inputs, and the outer tensors that subgraphs use."""
         found = [tensor for tensor in self.inputs if tensor is not None]
-        return found + [tensor for graph in self.subgraphs() for tensor in graph.captures()]
+        if self.op in BLOCK_OPS:
+            found += [tensor for graph in self.subgraphs() for tensor in graph.captures()]
+        return found
 
 
 @dataclass(slots=True, eq=False)
@@ -174,8 +179,9 @@ class Graph:
     def walk(self) -> Iterator[Node]:
         for node in self.nodes:
             yield node
-            for graph in node.subgraphs():
-                yield from graph.walk()
+            if node.op in BLOCK_OPS:
+                for graph in node.subgraphs():
+                    yield from graph.walk()
 
     def captures(self) -> list[Tensor]:
         """The tensors that the graph uses but does not define, constants included."""

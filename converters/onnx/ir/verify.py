@@ -8,7 +8,7 @@ from typing import NoReturn
 import onnx
 
 from modelio.converters.onnx.ir import protos
-from modelio.converters.onnx.ir.graph import OPSET, OWN_DOMAIN, Graph, Node, Tensor
+from modelio.converters.onnx.ir.graph import BLOCK_OPS, OPSET, OWN_DOMAIN, Graph, Node, Tensor
 from modelio.converters.onnx.ir.text import node_text, type_text
 from modelio.errors import InternalError
 
@@ -63,6 +63,8 @@ def _verify_constant(tensor: Tensor, user: Node | None) -> None:
 def _verify_node(node: Node) -> None:
     if node.domain == OWN_DOMAIN and len(node.inputs) != _OWN_OPERAND_COUNTS.get(node.op, len(node.inputs)):
         _fail(node, "has the wrong number of operands")
+    if node.op not in BLOCK_OPS and any(isinstance(value, Graph) for value in node.attrs.values()):
+        _fail(node, "holds a subgraph, which passes look for only in `BLOCK_OPS`")
     if node.domain:
         return
     if not onnx.defs.has(node.op):

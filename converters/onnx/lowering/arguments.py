@@ -37,9 +37,11 @@ def options_of(annotation: Any) -> tuple[Any, ...]:
 def _fits(value: object, expected: Any) -> bool:
     if type(value) is expected:
         return True
-    if typing.get_origin(expected) is list:
-        return isinstance(value, list | tuple) and all(_fits(item, expected.__args__[0]) for item in value)
-    if typing.get_origin(expected) is Literal:
+    origin = getattr(expected, "__origin__", None)
+    if origin is list:
+        (element,) = expected.__args__
+        return isinstance(value, (list, tuple)) and all(type(x) is element or _fits(x, element) for x in value)
+    if origin is Literal:
         return value in expected.__args__
     return expected is Any or isinstance(value, _NUMBERS.get(expected, ()))
 

@@ -132,9 +132,9 @@ class Rule:
 
 
 def _operand(name: str, value: Any, kind: str, parameter: Parameter) -> Any:
-    items = value if isinstance(value, list) else [value]
-    if parameter.is_dense and not all(isinstance(item, Tensor | Complex) for item in items):
-        g.refuse(f"its operand {name!r} is not a dense tensor")
+    for item in value if isinstance(value, list) else [value]:
+        if parameter.is_dense and not isinstance(item, (Tensor, Complex)):
+            g.refuse(f"its operand {name!r} is not a dense tensor")
     plain = parameter.plain
     if kind == "intarray" or (plain is not None and isinstance(value, list)):
         value = g.ints(value)

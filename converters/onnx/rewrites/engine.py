@@ -19,6 +19,7 @@ from modelio.converters.onnx.ir.stages import after_stage
 Pattern: TypeAlias = "Callable[[Node, View], Tensor | list[Tensor] | None]"
 Patterns: TypeAlias = Sequence[tuple[str, Pattern]]  # the ops at which a pattern starts, spaced, and the pattern
 FOLDED_OPS = "Add Sub Mul Div Sqrt MatMul Expand Reshape Transpose Slice Concat Unsqueeze Squeeze ReduceSum Cast"
+_FOLDED = frozenset(FOLDED_OPS.split())
 
 
 class View:
@@ -50,7 +51,7 @@ class View:
             return True
         if tensor not in self._fixed:
             node = tensor.node
-            plain = node is not None and node.op in FOLDED_OPS.split() and depth > 0
+            plain = node is not None and node.op in _FOLDED and depth > 0
             self._fixed[tensor] = bool(node and plain and all(self.is_fixed(t, depth - 1) for t in node.inputs))
         return self._fixed[tensor]
 
@@ -64,7 +65,7 @@ def apply_patterns(graph: Graph, patterns: Patterns, rounds: int = 4) -> None:
     for ops, pattern in patterns:
         for op in ops.split():
             by_op[op].append(pattern)
-    if not any(node.op in by_op for node in graph.walk()):
+    if not by_op or not any(node.op in by_op for node in graph.walk()):
         return
     is_changed = False
     for _ in range(rounds):
@@ -91,8 +92,11 @@ def _round(graph: Graph, by_op: Mapping[str, list[Pattern]], replaced: dict[Tens
             for inner in node.subgraphs():
                 _round(inner, by_op, replaced)
             builder.origin, count = node.origin, len(graph.nodes)
-            candidates = () if node.domain or node.failure else by_op.get(node.op, ())
-            results = next((made for pattern in candidates if (made := pattern(node, view))), [])
+            if node.op not in by_op or node.domain or node.failure:
+                view.position[node] = count
+                graph.nodes.append(node)
+                continue
+            results = next((made for pattern in by_op[node.op] if (made := pattern(node, view))), [])
             if not results:
                 graph.nodes.append(node)
             for old, new in zip(node.outputs, results if isinstance(results, list) else [results]):

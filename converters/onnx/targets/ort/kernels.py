@@ -23,10 +23,12 @@ def wider_dtypes(node: Node) -> dict[str, tuple[str, str]]:
     have = _cpu_dtypes().get(node.op)
     if have is None or node.domain:
         return {}
-    types, found = op_types()[node.op], {}
+    found = {}
     for position, tensor in enumerate(node.inputs):
-        variable = types.of_input(position)
-        if tensor and (working := working_dtype(tensor.dtype, have.get(variable))) != tensor.dtype:
+        if tensor is None or tensor.dtype == "float32":  # there is nothing wider to turn to
+            continue
+        variable = op_types()[node.op].of_input(position)
+        if (working := working_dtype(tensor.dtype, have.get(variable))) != tensor.dtype:
             found[variable] = tensor.dtype, working
     return found
 
@@ -44,10 +46,5 @@ def widen(lowered: Lowered) -> None:
                 lowered.warn(node.origin, message)
         return active().widened(node.op, len(node.outputs), node.inputs, node.attrs, wider)
 
-    # Nearly every op has a float32 kernel, so most nodes are passed over at a glance.
-    lacking = {node.op for node in lowered.graph.walk() if not _is_float32(node) and wider_dtypes(node)}
+    lacking = {node.op for node in lowered.graph.walk() if wider_dtypes(node)}
     apply_patterns(lowered.graph, [(" ".join(lacking), in_wider_dtype)], rounds=1)
-
-
-def _is_float32(node: Node) -> bool:
-    return all(tensor is None or tensor.dtype == "float32" for tensor in node.inputs)
