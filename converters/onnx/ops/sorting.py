@@ -92,19 +92,19 @@ def median(
     axes = sorted({g.axis_of(x, n) for n in axis}) if axis and x.rank else list(range(x.rank))
     kept = [n for n in range(x.rank) if n not in axes]
     rows = merge_axes(g.transpose(x, kept + axes), len(kept), x.rank) if x.rank else g.reshape(x, [1])
+    length = g.dim(rows, -1)
+    if not rows.dims[-1]:  # one more, which sorts last, so that the median of nothing is NaN
+        rows = g.pad(rows, {rows.rank - 1: (0, 1)}, np.nan if dtypes.is_float(x.dtype) else g.highest(x.dtype))
     is_nan = g.cast(~g.equal(rows, rows), "int64")
-    count = g.dim(rows, -1) - g.reduce("Sum", is_nan, -1, keepdim=True)
+    count = g.minimum(g.dim(rows, -1) - g.reduce("Sum", is_nan, -1, keepdim=True), length)
     values, indices = argsort(rows)
-    if not rows.dims[-1]:  # the median of nothing is NaN
-        values = g.pad(values, {rows.rank - 1: (0, 1)}, np.nan if dtypes.is_float(x.dtype) else 0)
-        indices = g.pad(indices, {rows.rank - 1: (0, 1)})
     middle = g.concat([g.maximum(count - 1, 0) / 2, count / 2], -1)
     pair, places = _take(values, middle), _take(indices, middle)
     if skip_nan:
         places = g.where(count > 0, places, -1)
     elif dtypes.is_float(x.dtype):
-        is_spoilt = count < g.dim(rows, -1)
-        first_nan = g.op("ArgMax", g.pad(is_nan, {rows.rank - 1: (0, 1)}), axis=-1)
+        is_spoilt = count < length
+        first_nan = g.op("ArgMax", is_nan, axis=-1)
         pair, places = g.where(is_spoilt, np.nan, pair), g.where(is_spoilt, first_nan, places)
     low, high = g.gather(pair, 0, -1), g.gather(pair, 1, -1)
     value, place = (g.where(g.equal(low, high), low, (low + high) / 2), places)
