@@ -10,7 +10,7 @@ import functools
 from modelio.converters.onnx.ir.graph import Graph
 from modelio.converters.onnx.ir.stages import after_stage
 from modelio.converters.onnx.rewrites.engine import apply_patterns
-from modelio.infer.kernels import convolutions, elementwise, int8, moves
+from modelio.infer.kernels import convolutions, elementwise, int8, moves, packing
 from modelio.infer.kernels.attention import fuse_attention
 from modelio.infer.kernels.chains import form_chains
 from modelio.infer.kernels.layout import Layout
@@ -51,5 +51,6 @@ def fuse(graph: Graph, params: Params, lanes: int, for_profile: bool = False) ->
     layout = Layout(lanes, params)
     apply_patterns(graph, [(ops, functools.partial(pattern, layout)) for ops, pattern in _PATTERNS], rounds=1)
     graph.prune()
+    packing.release_temporaries()
     form_chains(graph, lanes, for_profile)
     after_stage("forming chains", graph)

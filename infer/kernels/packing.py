@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 
 import numpy as np
@@ -33,15 +34,19 @@ def panel_widths(columns: int, lanes: int) -> list[tuple[int, int]]:
 
 
 def panels(matrices: np.ndarray, lanes: int) -> np.ndarray:
-    """Each of a stack of [depth, columns] matrices as panels of a few vectors of columns, the wider panels first."""
+    """Each of a stack of [depth, columns] matrices as panels of a few vectors of columns, the wider panels first.
+
+    The depth may be several axes, so that a transposed view need not be copied first.
+    """
     matrices = padded(matrices, lanes)
-    count, depth, columns = matrices.shape
+    count, *rows, columns = matrices.shape
+    depth = math.prod(rows)
     packed, start = aligned(count, depth * columns), 0
     for number, width in panel_widths(columns, lanes):
         end = start + number * width
         for matrix, row in zip(matrices, packed):
-            part = matrix[:, start:end].reshape(depth, number, width)
-            row[start * depth : end * depth].reshape(number, depth, width)[...] = part.transpose(1, 0, 2)
+            part = matrix[..., start:end].reshape(*rows, number, width)
+            row[start * depth : end * depth].reshape(number, *rows, width)[...] = np.moveaxis(part, -2, 0)
         start = end
     return packed
 
@@ -49,7 +54,7 @@ def panels(matrices: np.ndarray, lanes: int) -> np.ndarray:
 def dense(filters: np.ndarray, groups: int, lanes: int) -> np.ndarray:
     """From [filters, channels, height, width]: a matrix for each group, with a row for each tap and channel."""
     grouped = filters.reshape(groups, -1, *filters.shape[1:])
-    return panels(grouped.transpose(0, 3, 4, 2, 1).reshape(groups, -1, grouped.shape[1]), lanes)
+    return panels(grouped.transpose(0, 3, 4, 2, 1), lanes)
 
 
 def stem(filters: np.ndarray, lanes: int) -> np.ndarray:
@@ -74,3 +79,9 @@ def winograd(filters: np.ndarray, lanes: int) -> np.ndarray:
     with np.errstate(all="ignore"):
         mix = np.kron(along_one_axis, along_one_axis).astype("float32")
         return np.matmul(mix, by_tap, out=aligned(36, by_tap.shape[1]))
+
+
+def release_temporaries() -> None:
+    """glibc keeps what packing freed, which is a few times the largest weight, and ONNX Runtime does not reuse it."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
