@@ -26,6 +26,7 @@ TRIALS = {
     "transposed_as_pointwise": DET,
     "mean_as_pooling": YOLOE,
     "softmax_without_transposes": YOLOE,
+    "read_size_directly": ("zoo", "segformer_b0"),
     "only_the_used_row": MODELS["ERNIE"],
 }
 FALLBACK_TRIALS = {

@@ -7,6 +7,7 @@ from modelio.converters.onnx.rewrites import (
     affine,
     blocked,
     convnets,
+    sizes,
     upsampling,
 )
 from modelio.converters.onnx.rewrites.engine import Patterns, apply_patterns
@@ -17,6 +18,7 @@ _PATTERNS: Patterns = [
     ("ConvTranspose", convnets.transposed_as_pointwise),
     ("ReduceMean", convnets.mean_as_pooling),
     ("Softmax", convnets.softmax_without_transposes),
+    ("Cast Unsqueeze", sizes.read_size_directly),
 ]
 
 
