@@ -160,7 +160,9 @@ def test_cuda_fails_with_the_cause_and_auto_says_why_it_falls_back(monkeypatch):
         assert modelio.Predictor(linear()).device == "cpu"
 
 
-def test_placement_names_paddle_ops():
+def test_placement_names_paddle_ops(monkeypatch):
+    assert ("cpu", "matmul_v2") in {(node.device, node.op) for node in modelio.Predictor(linear(), "cpu").placement()}
+    monkeypatch.setenv("MODELIO_KERNELS", "off")  # ours make one node of both ops
     placed = modelio.Predictor(linear(), "cpu").placement()
     assert {(node.device, node.op) for node in placed} == {("cpu", "matmul_v2"), ("cpu", "relu")}
 
