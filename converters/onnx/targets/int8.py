@@ -39,7 +39,7 @@ def prepare(graph: Graph, target: Target) -> None:
     apply_patterns(graph, [("DequantizeLinear", weights_by_arithmetic)], rounds=1)
     apply_patterns(graph, [("Gather", quantized.rows_before_dequantizing)], rounds=1)
     apply_patterns(graph, [("QuantizeLinear", quantized.keep_both_roundings), ("Add", quantized.keep_bias_exact)])
-    if not (target.tensorrt or target.plain or is_portable):
+    if not (target.tensorrt or is_portable):
         apply_patterns(graph, [("DequantizeLinear", quantized.as_unsigned)], rounds=1)
 
 
