@@ -1,6 +1,6 @@
 """What `quantize --weights-only` costs and gains on a trained decoder: SmolLM2-135M, as a Paddle layer.
 
-It needs Paddle, and `pip install huggingface_hub tokenizers`. One token, with no cache, stands for a decoding step.
+It needs Paddle, and `pip install huggingface_hub "tokenizers<0.23"`.
 """
 
 import json

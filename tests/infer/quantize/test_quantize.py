@@ -3,6 +3,7 @@ import shutil
 import tracemalloc
 
 import numpy as np
+import onnx
 import pytest
 
 import modelio
@@ -228,3 +229,16 @@ def test_real_paddle_computes_the_same(tmp_path):
         predictor.run()
         got = predictor.get_output_handle(predictor.get_output_names()[0]).copy_to_cpu()
         assert relative_error(got, program(x)) < 0.005
+
+
+def test_the_export_is_signed_with_one_scale_for_an_input(small, tmp_path):
+    modelio.export_onnx(small, tmp_path / "m.onnx")
+    graph = onnx.load(tmp_path / "m.onnx").graph
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    makers = {node.output[0]: node for node in graph.node}
+    products = [node for node in graph.node if node.op_type == "MatMul"]
+    assert len(products) == 3
+    for x, weight in ([makers[name] for name in node.input] for node in products):
+        assert (x.op_type, weight.op_type, makers[x.input[0]].op_type) == (*["DequantizeLinear"] * 2, "QuantizeLinear")
+        assert constants[x.input[1]].shape == () and constants[weight.input[0]].dtype == "int8"
+        assert all(zero.dtype == "int8" and not zero.any() for zero in (constants[n.input[2]] for n in (x, weight)))
