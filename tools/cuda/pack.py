@@ -43,7 +43,14 @@ exec "${{PYTHON:-python{python}}}" -m tools.cuda.gpu_check --report ../report.md
 def install_packages(site, python):
     """The versions that are installed here, built for that Python."""
     platforms = [f"--platform={platform}" for platform in PLATFORMS]
-    options = ["--quiet", "--no-compile", "--only-binary=:all:", f"--python-version={python}", f"--target={site}"]
+    options = [
+        "--quiet",
+        "--no-warn-conflicts",
+        "--no-compile",
+        "--only-binary=:all:",
+        f"--python-version={python}",
+        f"--target={site}",
+    ]
     pinned = [f"{name}=={version(name)}" for name in PACKAGES]
     subprocess.run([sys.executable, "-m", "pip", "install", *options, *platforms, *pinned], check=True)
 
