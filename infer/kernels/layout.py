@@ -78,6 +78,7 @@ class Layout:
         self.lanes, self._params = lanes, params
         self._behind: dict[Tensor, Held] = {}
         self._entered: dict[tuple[Graph, Tensor, str], Held] = {}
+        self._pool = packing.Pool()
         self._packed: dict[Hashable, Tensor] = {}
 
     def value(self, tensor: Tensor, view: View) -> np.ndarray | None:
@@ -89,7 +90,7 @@ class Layout:
     def packed(self, key: Hashable, pack: Callable[[], np.ndarray]) -> Tensor:
         """Weights that several nodes use are packed once."""
         if key not in self._packed:
-            array = pack()
+            array = self._pool.keep(pack())
             array.flags.writeable = False
             self._packed[key] = derived_weights.Derived(array.dtype.name, array.shape, array)
         return self._packed[key]
