@@ -23,7 +23,7 @@ _FIXED_RANKS = REDUCTIONS | frozenset("slice strided_slice expand tile pad set_v
 _BROKEN_IN_PIR = frozenset(
     """
     dequantize_linear quantize_linear index_put legacy_matmul moving_average_abs_max_scale fake_quantize_range_abs_max
-    fake_quantize_moving_average_abs_max
+    fake_quantize_moving_average_abs_max graph_khop_sampler
     """.split()
 )
 # Before 3.0 the first drops a value at its threshold, the second rounds otherwise, the third needs a GPU,
