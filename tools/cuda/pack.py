@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import tomllib
 from importlib.metadata import version
 from pathlib import Path
 
@@ -24,7 +25,7 @@ from tools.cuda.slim import slim
 
 MAX_BYTES = 60 * 2**20
 SMALL_MODEL_BYTES = 2**21  # of the trained models, whose weights do not compress
-PACKAGES = ("onnxruntime-gpu", "numpy", "onnx", "protobuf", "ml-dtypes", "click", "xxhash", "pytest")
+NOT_NEEDED = ("netron", "onnxruntime")  # the viewer's layout, and the build without CUDA
 PLATFORMS = ("manylinux_2_28_x86_64", "manylinux_2_27_x86_64", "manylinux2014_x86_64")
 NOT_CARRIED = re.compile(
     r"onnxruntime/(transformers|tools|quantization|datasets|backend)\b|libonnxruntime\.so|providers_tensorrt"
@@ -51,7 +52,9 @@ def install_packages(site, python):
         f"--python-version={python}",
         f"--target={site}",
     ]
-    pinned = [f"{name}=={version(name)}" for name in PACKAGES]
+    required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    names = [re.match(r"[\w-]+", line)[0] for line in (*required, "pytest")]
+    pinned = [f"{name}=={version(name)}" for name in names if name not in NOT_NEEDED]
     subprocess.run([sys.executable, "-m", "pip", "install", *options, *platforms, *pinned], check=True)
 
 
