@@ -91,7 +91,6 @@ def _ties_go_to_y(op: Op, operands: Mapping[str, Any], y: Tensor) -> Tensor:
     return with_gradient(y, [g.cast(operands[name], y.dtype) for name in "xy"], rule)
 
 
-@_override("max min amax amin")
 def _every_extreme(op: Op, operands: Mapping[str, Any], y: Tensor, shares: bool = True) -> Tensor:
     """Tied elements get equal shares of the gradient, or else each gets all of it."""
     listed = g.ints(operands["axis"] if "axis" in operands else op.attrs["axis"]).const
@@ -108,6 +107,7 @@ def _every_extreme(op: Op, operands: Mapping[str, Any], y: Tensor, shares: bool 
     return with_gradient(y, [operands["x"]], rule)
 
 
+_override("max min amax amin")(_every_extreme)
 _BEFORE_3.register("max", "min")(functools.partial(_every_extreme, shares=False))
 
 

@@ -31,9 +31,9 @@ def named_shapes(graph: Graph, output_names: Sequence[str]) -> NamedShapes:
     for tensor in graph.inputs:
         naming.note(tensor, [])
     for node in graph.nodes:
-        for tensor, found in itertools.zip_longest(node.outputs, naming.results_of(node), fillvalue=None):
-            if tensor:
-                naming.note(tensor, found or [])
+        found = naming.results_of(node)
+        for position, tensor in enumerate(node.outputs):
+            naming.note(tensor, found[position] if position < len(found) else [])
     ports = [(tensor.name, tensor) for tensor in graph.inputs] + list(zip(output_names, graph.outputs))
     names: dict[Dim, Dim] = {}
     for port, tensor in ports:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import NoReturn
 
 import onnx
@@ -98,7 +99,8 @@ def _verify_same_dtypes(node: Node, inner: list[Tensor], outer: list[Tensor]) ->
 def _verify_dtypes(node: Node) -> None:
     """Each tensor has a type that the op allows, and those that share a type variable have the same."""
     bound: dict[str, str] = {}
-    for formals, tensors in zip(_formals(node.op), (node.inputs, node.outputs)):
+    sides: list[Sequence[Tensor | None]] = [node.inputs, node.outputs]
+    for formals, tensors in zip(_formals(node.op), sides):
         for position, tensor in enumerate(tensors):
             if tensor is None:
                 continue

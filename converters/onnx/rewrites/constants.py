@@ -49,7 +49,9 @@ def precompute_tables(node: Node, _view: View) -> list[Tensor] | None:
         return None
     value = folding.fold(node.op, node.inputs, node.attrs, node.outputs[0], limit=2**40)
     values = _by_reference(node) if value is None else [value]
-    return values and [g.const(array, result.dtype) for array, result in zip(values, node.outputs)]
+    if values is None:
+        return None
+    return [g.const(array, result.dtype) for array, result in zip(values, node.outputs)]
 
 
 def _is_short_and_steady(loop: Node) -> bool:
@@ -70,6 +72,6 @@ def _by_reference(node: Node) -> list[np.ndarray] | None:
     model = serialize(Graph([], [node], node.outputs), [f"result{n}" for n in range(len(node.outputs))]).model
     try:
         with np.errstate(all="ignore"):
-            return list(ReferenceEvaluator(model).run(None, {}))
+            return [np.asarray(value) for value in ReferenceEvaluator(model).run(None, {})]
     except (ValueError, IndexError, TypeError):
         return None  # the node stays, and fails when and if it runs
