@@ -21,6 +21,7 @@ verb check functions.py:centred -i x:N,4:float32
 verb view digits -o digits.html
 verb bench digits --runs 3
 verb batch digits digits/seven.png -o results && test -f results/_SUCCESS
+verb exec python -c "from paddle import inference; inference.Config()"
 verb ops
 verb doctor
 
