@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
@@ -17,4 +18,5 @@ def suite(name):
     if not (SHARED / "conformance.py").exists():
         pytest.skip("needs the model corpus in ../shared")
     command = [sys.executable, SHARED / "conformance.py", "path", name]
-    return Path(subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip())
+    with FileLock(ROOT / "build" / f"{name}.lock"):  # of two that unpack a suite at once, one fails
+        return Path(subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip())

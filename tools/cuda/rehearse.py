@@ -81,9 +81,11 @@ def check_bad_index(case):
         raise NothingToCheck
     with walk.intercepted():
         on_cuda = predictor_of(case.model)
-        for feeds, error in refused:
-            found = error_of(on_cuda, feeds)
-            assert found == error, f"the CPU says {error!r}, and CUDA {found!r}"
+        errors_on_cuda = [error_of(on_cuda, feeds) for feeds, _ in refused]
+    for (feeds, error), found in zip(refused, errors_on_cuda):
+        if found != error and (named := re.search(r"\(variable '(.+?)'\)", found or "")):
+            error = error_of(on_cpu, feeds, [named[1]])  # of several ops that fail, either may be the first
+        assert found == error, f"the CPU says {error!r}, and CUDA {found!r}"
 
 
 def with_bad_index(feeds):
@@ -96,9 +98,9 @@ def with_bad_index(feeds):
                 yield feeds | {name: modelio.LoDTensor(spoiled, feed.lod) if hasattr(feed, "lod") else spoiled}
 
 
-def error_of(predictor, feeds):
+def error_of(predictor, feeds, fetch=None):
     try:
-        predictor.run(feeds)
+        predictor.run(feeds, fetch)
     except modelio.ModelioError as error:
         return str(error).splitlines()[0]
     return None
