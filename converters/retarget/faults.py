@@ -108,6 +108,10 @@ def in_legacy(op: Op, needed: Collection[Value], generation: int) -> bool:
         return True
     if op.type == "flatten" and data[0].dtype not in ("float32", "float64", "int32", "int64"):
         return True
+    if generation == 2 and op.attrs.get("allow_out_of_range"):  # its one_hot raises all the same
+        return True
+    if generation == 2 and op.attrs.get("is_cascade_rcnn") and not op.inputs.get("max_overlap"):
+        return True
     if op.type == "unpool" and generation == 2:
         return in_pir(op)
     if op.type.startswith("repeat_interleave") and op.attrs["axis"] < 0:  # it never returns

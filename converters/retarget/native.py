@@ -30,6 +30,8 @@ class NativeLowering(Lowering):
         plain, self.builder = self.builder, pd.PaddleBuilder(target, set())
         self.builder.graph = plain.graph
         self.differentiated = differentiated_ops(canonical.block)
+        # Of no token at all, ctc_align makes one row that lies in no sequence. lod_reset would reject those offsets.
+        self.decoded: set[Tensor] = set()
 
     def whole_graph(self) -> Graph:
         """A graph whose inputs and outputs are Paddle's: complex where they are, and with LoD in place of offsets."""
@@ -41,7 +43,10 @@ class NativeLowering(Lowering):
             graph.nodes[:0] = opening.nodes
             results = self.block(self.canonical.block)
             results = [_with_memory(x, graph.inputs) if pd.generation() == 2 else x for x in results]
-            graph.outputs = [_fetched(name, result) for name, result in zip(self.canonical.output_names, results)]
+            graph.outputs = [
+                result if result in self.decoded else _fetched(name, result)
+                for name, result in zip(self.canonical.output_names, results)
+            ]
         return graph
 
     def names(self) -> dict[Tensor, str]:
@@ -86,6 +91,8 @@ class NativeLowering(Lowering):
             return made
         if all(map(_is_known, produced)) and not any(self.builder.is_weight(_part(item)) for item in produced):
             return made
+        if op.type == "sequence_expand" and not operands["x"].lod:  # Paddle would go by any LoD left on x
+            return made
         try:
             kept = self._keep(op, operands, results)
         except UnsupportedError:
@@ -93,6 +100,8 @@ class NativeLowering(Lowering):
         if kept is None:
             return made
         self.builder.warnings = known
+        if op.type == "ctc_align" or (op.type == "scale" and operands["x"] in self.decoded):
+            self.decoded.add(pd.flat(kept)[0])
         return tuple(kept.values())
 
     def _with_paddles_gradient(self, op: Op, operands: pd.Slots, made: tuple[Any, ...]) -> tuple[Any, ...]:

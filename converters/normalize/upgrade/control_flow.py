@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from typing import TYPE_CHECKING
 
 from modelio.converters.canonical.ir import Block, Op, Slot, Value, constant
@@ -17,18 +18,18 @@ _MEMORY_HINTS = "skip_eager_deletion_vars"
 
 def _escaping(op: LegacyOp, inner: Scope) -> list[str]:
     """The outer variables that the block, or one nested in it, writes."""
-    blocks, seen = [inner.desc], {inner.desc.index}
+    blocks, seen = [(inner.desc, ChainMap(inner.desc.vars))], {inner.desc.index}
     written: dict[str, None] = {}
     listed = op.desc.outputs.get("Out", ())
-    for block in blocks:
+    for block, declared in blocks:
         for desc in block.ops:
             for name in (name for names in desc.outputs.values() for name in names):
-                local = block.vars.get(name) or inner.desc.vars.get(name)
-                if local is None or local.persistable or name in listed:
+                if name not in declared or declared[name].persistable or name in listed:
                     written[name] = None
             if "sub_block" in desc.attrs and (index := desc.attrs["sub_block"].value) not in seen:
                 seen.add(index)
-                blocks.append(inner.program.blocks[index])
+                nested = inner.program.blocks[index]
+                blocks.append((nested, declared.new_child(nested.vars)))
     return list(written)
 
 

@@ -14,6 +14,7 @@ from typing import Any
 from modelio.converters.onnx.ir import emit as g
 from modelio.converters.onnx.ir.graph import HOST_DOMAIN, Graph, Node
 from modelio.converters.retarget import paddle_ops as pd
+from modelio.converters.retarget.empty_results import padded_branches
 from modelio.errors import InternalError, UnsupportedError
 from modelio.registry import Registry
 
@@ -26,6 +27,8 @@ def expand(graph: Graph) -> None:
     pending, graph.nodes = graph.nodes[::-1], []
     while pending:
         node = pending.pop()
+        if node.op == "If" and pd.generation() == 3:
+            pending += padded_branches(node)[::-1]
         if node.domain == pd.DOMAIN or node.op in ("Identity", "If", "While"):
             for inner in node.subgraphs():
                 expand(inner)

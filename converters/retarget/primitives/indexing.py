@@ -17,6 +17,11 @@ def from_front(indices: Tensor, length: g.Size) -> Tensor:
     is_counted = indices.node is not None and indices.node.op == "Range" and indices.node.inputs[0] is g.const(0)
     if is_counted or (indices.const is not None and (indices.const >= 0).all()):
         return indices
+    is_one_length = not isinstance(length, Tensor) or set(length.dims) <= {1}
+    if pd.generation() == 2 and is_one_length and not all(indices.shape or ()):  # it cannot broadcast over nothing
+        zeros = pd.op("full_like", x=indices, value=0, dtype="int64")
+        lengths = pd.op("full_with_tensor", value=g.ints([length]), shape=g.shape(indices), dtype="int64")
+        return indices + g.cast(indices < zeros, "int64") * lengths
     return indices + g.cast(indices < 0, "int64") * length
 
 
@@ -110,7 +115,8 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, reduction: str = "no
 @primitive("NonZero")
 def nonzero(x: Tensor) -> Tensor:
     origin = pd.builder().origin
-    if pd.generation() == 2 and origin and origin.op in ("generate_proposals", "locality_aware_nms"):
+    selects_nothing = ("generate_proposals", "locality_aware_nms", "retinanet_detection_output")
+    if pd.generation() == 2 and origin and origin.op in selects_nothing:
         g.refuse("Paddle 2.6 lacks it in this form, and fails on the empty selections that its substitute makes")
     if pd.generation() == 1 and not (
         origin and origin.op.startswith(("nonzero", "where_index", "masked_select", "unique"))
