@@ -18,7 +18,6 @@ from modelio.model import dtypes
 from modelio.signatures import canonical_signature
 
 _VIEWS = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
-_DETERMINANTS = ("det", "slogdet", "slogdet_v2")
 _COMPLEX = {"float32": "complex64", "float64": "complex128"}
 
 
@@ -74,8 +73,6 @@ class NativeLowering(Lowering):
         if op.type == "assert":
             self._assert(g.all_(pd.flat(operands)[0]))
             return ()
-        if op.type in _DETERMINANTS and isinstance(operands["x"], Complex) and pd.generation() < 3:
-            g.refuse(f"{self.builder.target.name} lacks it for complex numbers, and gives its substitute a wrong sign")
         known = dict(self.builder.warnings)
         made = super().apply_rule(op)
         if op in self.differentiated:  # gradients are taken of its nodes, which Paddle's op would hide

@@ -110,6 +110,11 @@ class _Writer:
         if source != target:
             self.append("assign", {"X": [source]}, {"Out": [target]})
 
+    def cast(self, source: str, of: str, target: str, to: str) -> None:
+        self.append(
+            "cast", {"X": [source]}, {"Out": [target]}, in_dtype=dtypes.TO_DESC[of], out_dtype=dtypes.TO_DESC[to]
+        )
+
     def copy(self, value: Value) -> str:
         name = self.temporary(value, "assign")
         self.assign(self.read(value), name)
@@ -135,6 +140,11 @@ class _Writer:
         if is_uniform(array) and not (dtype == "int64" and numbers and abs(numbers[0]) > 2**53):
             name = self.temporary(value, "fill_constant")
             self.add(build.fill_constant(name, shape, dtype, numbers[0] if numbers else 0))
+        elif dtype == "bool":
+            # 2.6 gives listed booleans four times their room, and a logical op then broadcasts over its own operand.
+            listed = self.constant(Value(dtype="int32", shape=value.shape), array.astype("int32"))
+            name = self.temporary(value, "cast")
+            self.cast(listed, "int32", name, "bool")
         else:
             name = self.temporary(value, "assign_value")
             attrs = {"dtype": dtypes.TO_DESC[dtype], "shape": shape, specials.values_attribute(dtype): numbers}
@@ -219,8 +229,7 @@ class _Writer:
             slots = {"Cond": [condition], "Input": read}, {"Out": side, "Scope": self.scopes()}
             self.append("conditional_block", *slots, sub_block=index, is_scalar_condition=True)
         mask = self.temporary(Value(dtype="int32", shape=cond.shape), "cast")
-        codes = {"in_dtype": dtypes.TO_DESC["bool"], "out_dtype": dtypes.TO_DESC["int32"]}
-        self.append("cast", {"X": conditions[:1]}, {"Out": [mask]}, **codes)
+        self.cast(conditions[0], "bool", mask, "int32")
         for value, if_true, if_false in zip(op.results(), *sides):
             slots = {"X": [if_false, if_true], "Mask": [mask]}, {"Out": [self.define(value, "select_input")]}
             self.append("select_input", *slots)

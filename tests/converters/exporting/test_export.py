@@ -41,6 +41,15 @@ def test_names_and_dynamic_sizes_are_kept(tmp_path):
     assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", 21)]
 
 
+def test_a_bfloat16_input_stays_bfloat16(tmp_path):
+    cast = ("cast", {"X": ["x"]}, {"Out": ["y"]}, {"in_dtype": 22, "out_dtype": 5})
+    modelio.export_onnx(legacy_program([cast], {"x": ([3], "bfloat16")}, ["y"]), tmp_path / "m.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx", providers=["CPUExecutionProvider"])
+    bits = np.uint16([0x3F80, 0xC020, 0x3E00])
+    x = onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, onnx.TensorProto.BFLOAT16)
+    assert session.run(None, {"x": x})[0].tolist() == [1, -2.5, 0.125]
+
+
 def test_offsets_are_inputs_and_last_outputs(tmp_path):
     modelio.export_onnx(case("v1/sequence_reverse_basic").model, tmp_path / "m.onnx")
     graph = onnx.load(tmp_path / "m.onnx").graph

@@ -22,6 +22,7 @@ CHOSEN = """
     v3/lu_singular v3/rms_norm_fused v3/take_along_axis_negative v3/us_flow_warp v3/ut_scan_options_4
     v3/weight_quantize_layouts v3/flow_pop_in_loop v3/gather_empty_index v2/cond_empty_side v1/if_else_one_sided
     v1/ctc_greedy_decoder_all_blank v1/dynamic_rnn_attention v1/one_hot_out_of_range v1/vis_proposal_labels_cascade
+    v3/complex_det_batched
     """.split()
 BY_NAME = {case.name: case for case in cases.op_cases()}
 BASE = cases.cases_in(cases.DATA / "ops/base.tar.xz")
