@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
 TURN_SECONDS = 0.05  # a shared machine's speed changes within a second, so turns are short and many
+AS_INSTALLED = {"MODELIO_KERNELS": "", "PYTHONDONTWRITEBYTECODE": ""}  # or a start would time Python's compiler
 ENVIRONMENTS = {
     "paddle2": ["paddlepaddle==2.6.2", "setuptools", "paddle2onnx==1.3.1"],
     "paddle2-gpu": ["paddlepaddle-gpu==2.6.2", "setuptools"],
@@ -66,7 +67,7 @@ class Worker:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             text=True,
-            env={**os.environ, "MODELIO_CACHE": str(cache), "MODELIO_KERNELS": "", **dict(contender.variables)},
+            env={**os.environ, **AS_INSTALLED, "MODELIO_CACHE": str(cache), **dict(contender.variables)},
         )
         self.began = time.perf_counter()
 
