@@ -8,6 +8,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import PIL
 import pytest
 
 from modelio.formats.yml import Yml
@@ -63,6 +64,8 @@ def assert_outlines_close(got, want, map_pixel):
 @pytest.mark.parametrize(("toolkit", "name", "size"), RUNS, ids=str)
 def test_feeds_and_results_are_the_toolkits(toolkit, name, size):
     case, key = CASES[toolkit][name], "{} {}x{}".format(name, *size)
+    if "backend: pil" in case.yml and int(PIL.__version__.partition(".")[0]) < 13:
+        pytest.skip("recorded with Pillow 13, and an older one resizes otherwise, for the toolkit as for us")
     notes, arrays = recording(toolkit)
     shapes = notes[key]["shapes"]
     specs = [TensorSpec(feed, (1, 3, -1, -1) if feed == "image" else tuple(shapes[feed]), "float32") for feed in shapes]
