@@ -30,6 +30,7 @@ def outputs_of(model, feeds, lods):
     with static.scope_guard(base.core.Scope()):
         executor = static.Executor(base.core.CPUPlace())
         if model.is_dir():
+            feeds = {name: np.atleast_1d(value) for name, value in feeds.items()}  # 1.x has no 0-D tensors
             combined = "__params__" if (model / "__params__").exists() else None
             program, _, fetches = static.io.load_inference_model(str(model), executor, params_filename=combined)
         else:

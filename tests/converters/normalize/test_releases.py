@@ -2,7 +2,7 @@
 
 tests/data/wild.tar.xz holds `deployed_*` from tools/record_deployed_models.py, `*_derivative_*` from the op table of
 that name, and op cases that were recorded with 3.0.0b2 (`beta_*`), with 3.0.0 (`first_*`), and with 3.3.1 under
-FLAGS_enable_pir_api=0 (`written_by_3_*`).
+FLAGS_enable_pir_api=0 (`written_by_3_*`). between_releases.tar.xz holds op cases recorded with 3.1.0 and 3.2.0.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ from tests.helpers.build import legacy_program
 from tests.helpers.cases import DATA, case, cases_in
 from tests.helpers.models import cli
 
-WILD = {each.name: each for each in cases_in(DATA / "wild.tar.xz")}
+WILD = {each.name: each for name in ("wild", "between_releases") for each in cases_in(DATA / f"{name}.tar.xz")}
 
 
 def runner(model):
