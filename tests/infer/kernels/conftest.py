@@ -35,7 +35,9 @@ def built(variant):
     FOLDER.mkdir(parents=True, exist_ok=True)
     with open(FOLDER / f"{variant.name}.lock", "w") as lock:  # so that test processes do not all compile
         fcntl.flock(lock, fcntl.LOCK_EX)
-        build.build(variant, FOLDER)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.delenv("LD_PRELOAD", raising=False)  # the sanitiser would slow the compiler down
+            build.build(variant, FOLDER)
     found = library.load(variant, FOLDER)
     assert found, f"{variant.name} was built, but does not load"
     return found
