@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from modelio.infer.kernels import build, library
 from modelio.infer.ort.session import Session
@@ -30,14 +31,10 @@ def built(variant):
         return found
     if build.compiler() is None:
         pytest.skip("needs a C compiler")
-    import fcntl
-
-    FOLDER.mkdir(parents=True, exist_ok=True)
-    with open(FOLDER / f"{variant.name}.lock", "w") as lock:  # so that test processes do not all compile
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        with pytest.MonkeyPatch.context() as patch:
-            patch.delenv("LD_PRELOAD", raising=False)  # the sanitiser would slow the compiler down
-            build.build(variant, FOLDER)
+    # The lock is so that test processes do not all compile.
+    with FileLock(FOLDER / f"{variant.name}.lock"), pytest.MonkeyPatch.context() as patch:
+        patch.delenv("LD_PRELOAD", raising=False)  # the sanitiser would slow the compiler down
+        build.build(variant, FOLDER)
     found = library.load(variant, FOLDER)
     assert found, f"{variant.name} was built, but does not load"
     return found
